@@ -1,0 +1,60 @@
+package executor
+
+import (
+	"context"
+	"fmt"
+	"io"
+	"os"
+	"syscall"
+
+	"github.com/meshwait/meshwait/internal/bridge"
+	"github.com/meshwait/meshwait/internal/podfs"
+	"github.com/meshwait/meshwait/internal/sidecars"
+)
+
+// Init prepares a pod: the emissary, the template, the script and the inputs.
+func Init(ctx context.Context, flags Flags) error {
+	syscall.Umask(0) // Each container may run as another user.
+	p, err := open(flags, true)
+	if err != nil {
+		return err
+	}
+	defer p.store.Close()
+	if err := p.installEmissary(); err != nil {
+		return fmt.Errorf("install the emissary: %w", err)
+	}
+	if err := p.fs.WriteBytes(podfs.TemplateFile, 0o444, p.rawTemplate); err != nil {
+		return fmt.Errorf("write the template: %w", err)
+	}
+	if script := p.spec.Script; script != nil {
+		if err := os.WriteFile(p.fs.Path(podfs.ScriptFile), []byte(script.Source), 0o755); err != nil {
+			return fmt.Errorf("stage the script: %w", err)
+		}
+	}
+	// A classic proxy cannot start until this container ends, so it is never waited for here.
+	p.plan.Native = sidecars.FindNative(ctx, p.settings)
+	inputs, err := p.inputs()
+	if err != nil {
+		return err
+	}
+	if err := p.loadInputs(ctx, inputs); err != nil {
+		return err
+	}
+	return p.fs.WritePlan(p.plan)
+}
+
+func (p *pod) installEmissary() error {
+	path, err := bridge.Sibling("meshwait-emissary")
+	if err != nil {
+		return err
+	}
+	binary, err := os.Open(path)
+	if err != nil {
+		return err
+	}
+	defer func() { _ = binary.Close() }()
+	return p.fs.Write(podfs.BinaryFile, 0o555, func(file *os.File) error {
+		_, err := io.Copy(file, binary)
+		return err
+	})
+}

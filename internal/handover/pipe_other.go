@@ -1,0 +1,7 @@
+//go:build !linux
+
+package handover
+
+import "os"
+
+func widen(*os.File) {}
