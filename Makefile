@@ -1,3 +1,4 @@
+SHELL = bash -o pipefail
 VERSION ?= dev
 ARCH ?= amd64
 TAG ?= localhost/meshwait:$(VERSION)
@@ -9,13 +10,13 @@ BUILD = go build -ldflags '-s -w -X github.com/meshwait/meshwait/internal/cli.ve
 # Argo's executor library takes minutes to compile. The end-to-end tests cover the packages that link it.
 TESTED = $(shell go list ./... | grep -v -e upstream -e /images/)
 
-.PHONY: demo test lint build linux image rootfs e2e
+.PHONY: demo test lint build linux image rootfs e2e parity chaos
 
 demo:
 	@go run ./test/demo
 
 test:
-	CGO_ENABLED=1 go test -race $(TESTED)
+	CGO_ENABLED=1 go test -race -parallel 4 $(TESTED)
 
 lint:
 	@unformatted=$$(gofmt -l .); [ -z "$$unformatted" ] || { echo "gofmt would change: $$unformatted"; exit 1; }
@@ -36,3 +37,9 @@ rootfs: linux
 
 e2e: image
 	test/cluster/run.sh $(ARGS)
+
+parity: image
+	test/cluster/run.sh -test.run Parity -parity.full -test.parallel 5 $(ARGS)
+
+chaos:
+	go test ./test/process -run Chaos -v -parallel 16 -timeout 2h -chaos.steps 1000 $(ARGS) | grep -v -e '^=== ' -e '--- PASS: TestChaos/'

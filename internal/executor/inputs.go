@@ -89,6 +89,8 @@ func (p *pod) loadInput(ctx context.Context, in input) error {
 	case in.Optional && errors.Is(err, artifacts.ErrNotFound):
 		logrus.Infof("optional artifact %s is not there", in.Name)
 		return nil
+	case errors.Is(err, archive.ErrLimit):
+		return fmt.Errorf("%w; raise MESHWAIT_MAX_ENTRIES or MESHWAIT_MAX_UNPACKED_SIZE if you trust it", err)
 	case err == nil:
 		logrus.Infof("loaded artifact %s", in.Name)
 	}

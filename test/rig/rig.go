@@ -17,6 +17,7 @@ import (
 	"slices"
 	"strings"
 	"sync"
+	"sync/atomic"
 	"syscall"
 	"time"
 
@@ -72,8 +73,9 @@ type Pod struct {
 	ExecutorEnv, Env []string
 	Template         wfv1.Template
 
-	bin       string
-	listening sync.Once
+	bin         string
+	listening   sync.Once
+	proxySpared atomic.Bool
 
 	mu         sync.Mutex
 	events     []Event
@@ -94,10 +96,9 @@ func NewPod(bin, dir, flavour, template string) (*Pod, error) {
 		p.Proxy = &standin.Proxy{Flavour: flavour, Host: p.Host, ShutdownOn: true, Event: func(what string) { p.Note("proxy " + what) }}
 		api, store = net.JoinHostPort(p.Host, apiFront), net.JoinHostPort(p.Host, s3Front)
 	}
-	apiHost, apiPort, _ := net.SplitHostPort(api)
 	p.Env = []string{
 		"PATH=" + os.Getenv("PATH"), "FS=" + p.FS(), "MESHWAIT_ROOT=" + dir, "MESHWAIT_LOOPBACK=" + p.Host,
-		"KUBERNETES_SERVICE_HOST=" + apiHost, "KUBERNETES_SERVICE_PORT=" + apiPort, "AWS_EC2_METADATA_DISABLED=true",
+		"AWS_EC2_METADATA_DISABLED=true",
 		"ARGO_NODE_ID=" + NodeID, "ARGO_DEADLINE=0001-01-01T00:00:00Z", "GORACE=atexit_sleep_ms=0 halt_on_error=1",
 	}
 	p.ExecutorEnv = []string{"ARGO_POD_NAME=step", "ARGO_WORKFLOW_NAME=" + Workflow, "ARGO_WORKFLOW_UID=" + WorkflowUID}
@@ -129,10 +130,19 @@ func (p *Pod) layOut(api string) error {
 		p.WriteFile("argo/secret/s3/password", []byte(SecretKey+"\n")),
 		p.WriteFile("dev/termination-log", nil),
 		p.WriteFile("ca.pem", pem.EncodeToMemory(&pem.Block{Type: "CERTIFICATE", Bytes: p.API.Certificate().Raw})),
-		p.WriteFile("kubeconfig", fmt.Appendf(nil, `{"apiVersion":"v1","kind":"Config","current-context":"c","contexts":[{"name":"c","context":{"cluster":"c"}}],
-"clusters":[{"name":"c","cluster":{"server":"https://%s","certificate-authority":"ca.pem","tls-server-name":"example.com"}}]}`, api)),
+		p.reachAPIAt(api),
 	)...)
 }
+
+func (p *Pod) reachAPIAt(address string) error {
+	host, port, _ := net.SplitHostPort(address)
+	p.Env = append(p.Env, "KUBERNETES_SERVICE_HOST="+host, "KUBERNETES_SERVICE_PORT="+port)
+	return p.WriteFile("kubeconfig", fmt.Appendf(nil, `{"apiVersion":"v1","kind":"Config","current-context":"c","contexts":[{"name":"c","context":{"cluster":"c"}}],
+"clusters":[{"name":"c","cluster":{"server":"https://%s","certificate-authority":"ca.pem","tls-server-name":"example.com"}}]}`, address))
+}
+
+// BypassProxyForAPI exempts the API server from the mesh, as some clusters do.
+func (p *Pod) BypassProxyForAPI() error { return p.reachAPIAt(p.API.Address()) }
 
 // FS returns a path in main's own file system.
 func (p *Pod) FS(elem ...string) string { return filepath.Join(p.Dir, "fs", filepath.Join(elem...)) }
@@ -211,11 +221,9 @@ func (p *Pod) StartProxy() error {
 		return err
 	}
 	for port, server := range map[string]string{apiFront: p.API.Address(), s3Front: p.S3.Address()} {
-		l, err := net.Listen("tcp", net.JoinHostPort(p.Host, port))
-		if err != nil {
+		if _, err := p.Proxy.Forward(net.JoinHostPort(p.Host, port), server); err != nil {
 			return err
 		}
-		p.Proxy.Carry(l, func(*net.TCPConn) (string, error) { return server, nil })
 	}
 	p.Proxy.TurnReady()
 	return nil
@@ -236,8 +244,12 @@ func (p *Pod) proxyRunning() bool {
 }
 
 // Terminate does what the controller does to a pod that it wants gone.
+// Sparing the proxy acts as a kill-cmd annotation does, so it holds for later calls too.
 func (p *Pod) Terminate(proxyToo bool) {
-	if proxyToo && p.proxyRunning() {
+	if !proxyToo {
+		p.proxySpared.Store(true)
+	}
+	if !p.proxySpared.Load() && p.proxyRunning() {
 		p.Proxy.Terminate()
 	}
 	for _, c := range p.all() {

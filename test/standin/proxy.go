@@ -63,7 +63,7 @@ type Proxy struct {
 func (p *Proxy) Listen() error {
 	p.mu.Lock()
 	defer p.mu.Unlock()
-	p.done, p.conns = make(chan struct{}), map[net.Conn]bool{}
+	p.prepare()
 	ports := map[string]http.Handler{"4191": p.linkerdAdmin()}
 	if p.Flavour == Istio {
 		ports = map[string]http.Handler{"15021": p.istioHealth(http.NewServeMux()), "15020": p.istioAgent()}
@@ -79,6 +79,12 @@ func (p *Proxy) Listen() error {
 		go func() { _ = http.Serve(l, handler) }()
 	}
 	return nil
+}
+
+func (p *Proxy) prepare() {
+	if p.done == nil {
+		p.done, p.conns = make(chan struct{}), map[net.Conn]bool{}
+	}
 }
 
 // TurnReady makes the health endpoint say so.

@@ -17,6 +17,7 @@ import (
 // Like the real proxies it parses plain HTTP, and relays anything else as bytes.
 func (p *Proxy) Carry(l net.Listener, target func(*net.TCPConn) (string, error)) {
 	p.mu.Lock()
+	p.prepare()
 	p.listeners = append(p.listeners, l)
 	p.mu.Unlock()
 	go func() {
@@ -28,6 +29,16 @@ func (p *Proxy) Carry(l net.Listener, target func(*net.TCPConn) (string, error))
 			go p.carry(conn.(*net.TCPConn), target)
 		}
 	}()
+}
+
+// Forward carries the connections to one address to another, and returns where it listens.
+func (p *Proxy) Forward(from, to string) (string, error) {
+	l, err := net.Listen("tcp", from)
+	if err != nil {
+		return "", err
+	}
+	p.Carry(l, func(*net.TCPConn) (string, error) { return to, nil })
+	return l.Addr().String(), nil
 }
 
 func (p *Proxy) carry(tcp *net.TCPConn, target func(*net.TCPConn) (string, error)) {

@@ -4,7 +4,8 @@
 //
 //	standin proxy JSON      run as standin.Mesh describes
 //	standin ready FLAVOUR   exit 0 if the proxy is ready
-//	standin version         do nothing
+//	standin plugin          be an executor plugin that checks its token
+//	standin ANYTHING        do nothing
 package main
 
 import (
@@ -33,6 +34,8 @@ func main() {
 		var m standin.Mesh
 		check(json.Unmarshal([]byte(os.Args[2]), &m))
 		run(m)
+	case "plugin":
+		check(http.ListenAndServe("127.0.0.1:4355", http.HandlerFunc(plugin)))
 	case "ready":
 		res, err := http.Get(map[string]string{
 			standin.Istio: "http://127.0.0.1:15021/healthz/ready", standin.Linkerd: "http://127.0.0.1:4191/ready",
@@ -43,6 +46,14 @@ func main() {
 			log.Fatal(res.Status)
 		}
 	}
+}
+
+func plugin(w http.ResponseWriter, r *http.Request) {
+	if token, err := os.ReadFile("/var/run/argo/token"); err != nil || r.Header.Get("Authorization") != "Bearer "+string(token) {
+		w.WriteHeader(http.StatusForbidden)
+		return
+	}
+	_, _ = fmt.Fprint(w, `{"node":{"phase":"Succeeded","message":"from the plugin"}}`)
 }
 
 func check(err error) {
