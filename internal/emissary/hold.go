@@ -63,6 +63,9 @@ func (e *emissary) hold(server *handover.Server) {
 		e.stageArtifacts(server.Close())
 	case err == nil && !finished:
 		logrus.Warn("the wait container died, so outputs may not have been saved")
+		if err := e.closeTaskResult(); err != nil {
+			logrus.Warnf("%v; the controller may take minutes to give up on it", err)
+		}
 		e.stopSidecars()
 	}
 }

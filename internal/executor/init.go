@@ -10,6 +10,7 @@ import (
 	"github.com/meshwait/meshwait/internal/bridge"
 	"github.com/meshwait/meshwait/internal/podfs"
 	"github.com/meshwait/meshwait/internal/sidecars"
+	"github.com/meshwait/meshwait/internal/taskresult"
 )
 
 // Init prepares a pod: the emissary, the template, the script and the inputs.
@@ -39,6 +40,11 @@ func Init(ctx context.Context, flags Flags) error {
 	}
 	if err := p.loadInputs(ctx, inputs); err != nil {
 		return err
+	}
+	if p.api.Address == p.argo.APIServer { // Otherwise the workflow lives in a cluster that main has no credentials for.
+		if p.plan.Closing, err = taskresult.Closing(p.argo); err != nil {
+			return err
+		}
 	}
 	return p.fs.WritePlan(p.plan)
 }

@@ -7,10 +7,14 @@ import (
 	"io"
 	"net"
 	"os"
+	"path/filepath"
 
 	"github.com/meshwait/meshwait/internal/podfs"
 	"github.com/meshwait/meshwait/pkg/artifacts/archive"
 )
+
+// largestArchive keeps a wild bound from overflowing the sums that a store does with it.
+const largestArchive = 1 << 50
 
 // Open asks the emissary for one output artifact, by its index in the template.
 func Open(ctx context.Context, socket string, index int) (archive.Content, error) {
@@ -53,7 +57,7 @@ func (c conn) open(index int) (archive.Content, error) {
 	case err != nil:
 		return archive.Content{}, err
 	case reply.Kind == kindArchive:
-		return archive.Content{Bound: reply.Bound, Pack: c.pack}, nil
+		return archive.Content{Bound: min(max(reply.Bound, 0), largestArchive), Pack: c.pack}, nil
 	case reply.Kind == kindFiles:
 		return archive.Content{Files: c.files}, nil
 	case file == nil:
@@ -74,6 +78,10 @@ func (c conn) files(yield func(string, *os.File) error) error {
 		}
 		if file, err = podfs.Regular(file, nil); err != nil {
 			return err
+		}
+		if !filepath.IsLocal(string(reply.Name)) { // It would become a key outside the artifact's.
+			_ = file.Close()
+			return fmt.Errorf("the main container sent the name %q", reply.Name)
 		}
 		if err := yield(string(reply.Name), file); err != nil {
 			return err

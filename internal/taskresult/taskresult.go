@@ -146,7 +146,7 @@ func (r *Reporter) write(ctx context.Context, result wfv1.NodeResult, labels map
 		err = r.send(ctx, patch, false)
 	}
 	if r.version == "" || apierrors.IsNotFound(err) {
-		if err = r.send(ctx, r.whole(result, labels), true); apierrors.IsAlreadyExists(err) {
+		if err = r.send(ctx, whole(r.argo, result, labels), true); apierrors.IsAlreadyExists(err) {
 			err = r.send(ctx, patch, false)
 		}
 	}
@@ -180,16 +180,21 @@ func (r *Reporter) send(ctx context.Context, object wfv1.WorkflowTaskResult, cre
 	return nil
 }
 
-func (r *Reporter) whole(result wfv1.NodeResult, more map[string]string) wfv1.WorkflowTaskResult {
-	labels := map[string]string{workflowLabel: r.argo.Workflow, completedLabel: "false"}
-	if r.argo.InstanceID != "" {
-		labels[instanceLabel] = r.argo.InstanceID
+// Closing returns a finalised task result with no outputs. It serves as a merge patch too.
+func Closing(argo config.Argo) (json.RawMessage, error) {
+	return json.Marshal(whole(argo, wfv1.NodeResult{}, map[string]string{completedLabel: "true"}))
+}
+
+func whole(argo config.Argo, result wfv1.NodeResult, more map[string]string) wfv1.WorkflowTaskResult {
+	labels := map[string]string{workflowLabel: argo.Workflow, completedLabel: "false"}
+	if argo.InstanceID != "" {
+		labels[instanceLabel] = argo.InstanceID
 	}
 	maps.Copy(labels, more)
 	return wfv1.WorkflowTaskResult{
 		TypeMeta: metav1.TypeMeta{APIVersion: workflow.APIVersion, Kind: workflow.WorkflowTaskResultKind},
-		ObjectMeta: metav1.ObjectMeta{Name: r.argo.NodeID, Labels: labels, OwnerReferences: []metav1.OwnerReference{
-			{APIVersion: workflow.APIVersion, Kind: workflow.WorkflowKind, Name: r.argo.Workflow, UID: types.UID(r.argo.WorkflowUID)},
+		ObjectMeta: metav1.ObjectMeta{Name: argo.NodeID, Labels: labels, OwnerReferences: []metav1.OwnerReference{
+			{APIVersion: workflow.APIVersion, Kind: workflow.WorkflowKind, Name: argo.Workflow, UID: types.UID(argo.WorkflowUID)},
 		}},
 		NodeResult: result,
 	}

@@ -198,7 +198,8 @@ func TestArtifactsAzure(t *testing.T) {
 	_, err = box.Create(t.Context(), nil)
 	require.NoError(t, err)
 	apply(t, subject, `{apiVersion: v1, kind: Secret, metadata: {name: azure}, stringData: {key: "`+key+`"}}`)
-	r := submit(t, hostile, throughStore(`azure: {endpoint: "`+endpoint+`", container: box, blob: out.tgz, accountKeySecret: {name: azure, key: key}}`, ""))
+	r := submit(t, hostile, "hostAliases: [{ip: "+nodeIP+", hostnames: [lab.blob.test]}]\n"+ // The driver takes the account from the host's name.
+		throughStore(`azure: {endpoint: "http://lab.blob.test:10000", container: box, blob: out.tgz, accountKeySecret: {name: azure, key: key}}`, ""))
 	require.Equal(t, "stored\n", r.succeeds().proxyQuit().step("read").storedLog())
 }
 

@@ -78,9 +78,6 @@ func sleeper(t *testing.T, w world, head, tail string) step {
 	return submit(t, w, head+"templates:"+producer("main", 1000, "", "sleep 600")+tail).step("main").awaitLog("main", "/tmp/out")
 }
 
-// storedAnyway reads the log from the bucket, for a node that the controller closed before the report came.
-func (s step) storedAnyway() string { return string(s.object(s.Name + "/" + s.pod.Name + "/main.log")) }
-
 func TestDeathOfMain(t *testing.T) {
 	t.Parallel()
 	t.Run("SIGKILL", func(t *testing.T) {
@@ -125,20 +122,39 @@ func TestDeathOfWaitBeforeItStarts(t *testing.T) {
 	require.Zero(t, s.status("main").State.Terminated.ExitCode)
 }
 
+// With no network the task result cannot be finalised, so these show that the controller ends the workflow without it.
+func TestDeathOfProxy(t *testing.T) {
+	t.Parallel()
+	t.Run("never ready", func(t *testing.T) {
+		t.Parallel()
+		w := world{Mesh: standin.Mesh{Flavour: standin.Istio, NoShell: true, NeverReady: true}}
+		r := submit(t, w, "templates:"+producer("main", 1000, "", "")+"  "+executorEnv("MESHWAIT_READY_TIMEOUT", "3s"))
+		require.Regexp(t, "not ready after 3s.*15021/healthz/ready: 503", r.endsSoon(time.Now(), wfv1.WorkflowFailed).node.Message)
+		r.proxyQuit()
+	})
+	t.Run("mid-upload", func(t *testing.T) {
+		t.Parallel()
+		w := world{Mesh: standin.Mesh{Flavour: standin.Istio, Rate: megabyte}}
+		s := submit(t, w, "templates:"+producer("main", 60*megabyte, "", "")).step("main").awaitLog("wait", "saved artifact main-logs")
+		s.kill("istio-proxy")
+		require.Contains(t, s.endsSoon(time.Now(), wfv1.WorkflowError).node.Message, "istio-proxy has exited")
+	})
+}
+
 func TestDeathByTerminate(t *testing.T) {
 	t.Parallel()
 	t.Run("istio drains", func(t *testing.T) {
 		t.Parallel()
 		s := sleeper(t, world{Mesh: istio}, "", "")
 		s.shutDown(wfv1.ShutdownStrategyTerminate)
-		require.Contains(t, s.endsSoon(time.Now(), wfv1.WorkflowFailed).storedAnyway(), "/tmp/out")
+		s.endsSoon(time.Now(), wfv1.WorkflowFailed).lastReport().intact()
 		require.Contains(t, s.proxyLog(), standin.EventSignalled)
 	})
 	t.Run("no exec", func(t *testing.T) {
 		t.Parallel()
 		s := sleeper(t, world{Mesh: istio, NoExec: true}, admin, "  "+executorEnv("MESHWAIT_WATCH_WORKFLOW", "true"))
 		s.shutDown(wfv1.ShutdownStrategyTerminate)
-		require.Contains(t, s.endsSoon(time.Now(), wfv1.WorkflowFailed).proxyQuit().step("main").storedAnyway(), "/tmp/out")
+		s.endsSoon(time.Now(), wfv1.WorkflowFailed).lastReport().intact().proxyQuit()
 	})
 }
 
@@ -166,7 +182,7 @@ func TestDeathByDeletion(t *testing.T) {
 	s := sleeper(t, world{Mesh: istio}, "", "")
 	require.NoError(t, kube.CoreV1().Pods(subject).Delete(t.Context(), s.pod.Name, metav1.DeleteOptions{}))
 	require.True(t, s.completes().Status.Phase == wfv1.WorkflowFailed || s.Status.Phase == wfv1.WorkflowError)
-	require.Contains(t, s.storedAnyway(), "/tmp/out")
+	require.Contains(t, string(s.object(s.Name+"/"+s.pod.Name+"/main.log")), "/tmp/out")
 	require.NotEmpty(t, s.object(s.Name+"/"+s.pod.Name+"/out.tgz"))
 }
 
@@ -178,7 +194,7 @@ func TestKillCommandAnnotationsKeepTheProxy(t *testing.T) {
 			m.Rate = 2 * megabyte // The upload outlasts Istio's drain.
 			s := submitTo(t, subject, world{Mesh: m}, example(t, "keep-controller-off-proxy.yaml")).step("main").awaitLog("main", "/tmp/out")
 			s.shutDown(wfv1.ShutdownStrategyStop)
-			s.ends(wfv1.WorkflowFailed).proxyQuit().step("main").intact()
+			s.ends(wfv1.WorkflowFailed).proxyQuit().step("main").lastReport().intact()
 		})
 	}
 }
@@ -197,7 +213,7 @@ func slowStore(t *testing.T, rate int) string {
 	address, err := proxy.Forward(nodeIP+":0", nodeIP+":9000")
 	require.NoError(t, err)
 	t.Cleanup(proxy.Exit)
-	return "  archiveLocation: {archiveLogs: true, s3: " + strings.Replace(location("{{workflow.name}}"), nodeIP+":9000", address, 1) + "}\n"
+	return "  archiveLocation: {archiveLogs: true, s3: " + strings.Replace(location("{{workflow.name}}/{{pod.name}}"), nodeIP+":9000", address, 1) + "}\n"
 }
 
 func TestNoMeshNothingIsLost(t *testing.T) {
@@ -206,7 +222,7 @@ func TestNoMeshNothingIsLost(t *testing.T) {
 		t.Parallel()
 		s := submit(t, world{}, "templates:"+producer("main", 90*megabyte, "", "")+slowStore(t, megabyte)).step("main").awaitLog("wait", "saved artifact main-logs")
 		s.shutDown(wfv1.ShutdownStrategyStop)
-		s = s.ends(wfv1.WorkflowFailed).step("main").intact()
+		s = s.ends(wfv1.WorkflowFailed).step("main").lastReport().intact()
 		main, wait := s.status("main").State.Terminated, s.status("wait").State.Terminated
 		require.Zero(t, main.ExitCode)
 		require.Greater(t, wait.FinishedAt.Sub(main.FinishedAt.Time), 30*time.Second, "the signal came with most of the upload to go")

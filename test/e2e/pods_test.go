@@ -71,7 +71,7 @@ func TestPodsResourceActionsWithoutWait(t *testing.T) {
 		templates += fmt.Sprintf(`
 - name: %s
   archiveLocation: {archiveLogs: false, raw: {data: unused}}
-  resource: {action: %[1]s, manifest: "{apiVersion: v1, kind: ConfigMap, metadata: {name: '{{workflow.name}}'}, data: {by: %[1]s}}"}`, action)
+  resource: {action: %[1]s, manifest: "apiVersion: v1\nkind: ConfigMap\nmetadata: {name: '{{workflow.name}}'}\ndata: {by: %[1]s}"}`, action)
 		if action != "delete" {
 			templates += "\n  outputs: {parameters: [{name: by, valueFrom: {jqFilter: .data.by}}]}"
 		}

@@ -82,6 +82,16 @@ func submitTo(t *testing.T, namespace string, w world, wf *wfv1.Workflow) *run {
 		name := notInName.ReplaceAllString(strings.ToLower(strings.TrimPrefix(t.Name(), "Test")), "-")
 		wf.Name = strings.Trim(name[:min(len(name), 30)], "-") + "-" + rand.String(5)
 	}
+	patches := []*string{&wf.Spec.PodSpecPatch}
+	for i := range wf.Spec.Templates {
+		patches = append(patches, &wf.Spec.Templates[i].PodSpecPatch)
+	}
+	for _, patch := range patches {
+		// The controller takes a patch that starts with a brace for JSON, and the tests write YAML's flow style.
+		if data, err := yaml.YAMLToJSON([]byte(*patch)); err == nil && strings.HasPrefix(*patch, "{") && !strings.Contains(*patch, "{{") {
+			*patch = string(data)
+		}
+	}
 	worlds.Store(namespace+"/"+wf.Name, w)
 	workflows := argo.ArgoprojV1alpha1().Workflows(namespace)
 	created, err := workflows.Create(t.Context(), wf, metav1.CreateOptions{})
@@ -144,7 +154,9 @@ func (r *run) succeeds() *run {
 	return r.ends(wfv1.WorkflowSucceeded)
 }
 
+// shutDown waits until the controller sees the step running: it would delete a pod that it takes for pending.
 func (r *run) shutDown(strategy wfv1.ShutdownStrategy) {
+	r.until("the step is running", func() bool { return r.step("main").node.Phase == wfv1.NodeRunning })
 	_, err := argo.ArgoprojV1alpha1().Workflows(r.namespace).Patch(r.t.Context(), r.Name, types.MergePatchType,
 		fmt.Appendf(nil, `{"spec":{"shutdown":%q}}`, strategy), metav1.PatchOptions{})
 	require.NoError(r.t, err)
@@ -167,6 +179,7 @@ func (r *run) step(template string) (s step) {
 				return true
 			}
 		}
+		require.NotContains(r.t, r.Status.Message, "PodSpecPatch")
 		return false
 	})
 	return s
@@ -220,6 +233,18 @@ func (r *run) object(key string) []byte {
 	data, err := io.ReadAll(object)
 	require.NoError(r.t, err, key)
 	return data
+}
+
+// lastReport takes the outputs from the bucket's side, for a workflow that the controller closed without waiting for them.
+func (s step) lastReport() step {
+	s.t.Helper()
+	require.Zero(s.t, s.status("wait").State.Terminated.ExitCode, "wait saved and reported everything")
+	s.node.Outputs = &wfv1.Outputs{}
+	for name, file := range map[string]string{"main-logs": "main.log", "out": "out.tgz"} {
+		key := s.Name + "/" + s.pod.Name + "/" + file
+		s.node.Outputs.Artifacts = append(s.node.Outputs.Artifacts, wfv1.Artifact{Name: name, ArtifactLocation: wfv1.ArtifactLocation{S3: &wfv1.S3Artifact{Key: key}}})
+	}
+	return s
 }
 
 // artifact returns the stored bytes of an artifact that the node reports.

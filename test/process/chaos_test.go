@@ -166,7 +166,7 @@ func (c *chaos) check() {
 	}
 	// The controller stops the proxy early only if main dies or the pod is terminated.
 	reachable := c.victim != "wait" && (c.Proxy == nil || c.victim == "")
-	if reachable || wait == 0 {
+	if reachable || wait == 0 || c.victim == "wait" {
 		require.True(t, c.API.Finalised(), "the task result is finalised")
 	}
 	if reachable {

@@ -178,7 +178,7 @@ func TestWaitKilled(t *testing.T) {
 			<-paused
 			p.wait.Kill()
 		}
-		p.exits(3, 137).inOrder(proxyQuit, "main exited")
+		p.endsCleanly(3, 137).inOrder(proxyQuit, "main exited")
 	})
 }
 

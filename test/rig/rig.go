@@ -39,6 +39,8 @@ const (
 	EventCreated   = "task result created"
 	EventFinalised = "task result finalised"
 
+	account = "var/run/secrets/kubernetes.io/serviceaccount/"
+
 	// With no redirect to be had, a meshed pod reaches the servers through these ports of its proxy.
 	apiFront, s3Front = "16443", "19000"
 )
@@ -87,10 +89,10 @@ type Pod struct {
 // NewPod lays a pod out in dir. The template is YAML; flavour is a mesh's, or empty.
 func NewPod(bin, dir, flavour, template string) (*Pod, error) {
 	p := &Pod{Dir: dir, bin: bin, Host: "127.0.0.1", S3: NewS3(false), containers: map[string]*Container{}}
-	p.API = NewAPI(p.Note)
 	if runtime.GOOS == "linux" { // An address for each pod lets many have the meshes' well-known ports at once.
 		p.Host = fmt.Sprintf("127.%d.%d.%d", 1+rand.IntN(254), rand.IntN(256), 1+rand.IntN(254))
 	}
+	p.API = NewAPI(p.Host, p.Note)
 	api, store := p.API.Address(), p.S3.Address()
 	if flavour != "" {
 		p.Proxy = &standin.Proxy{Flavour: flavour, Host: p.Host, ShutdownOn: true, Event: func(what string) { p.Note("proxy " + what) }}
@@ -129,7 +131,9 @@ func (p *Pod) layOut(api string) error {
 		p.WriteFile("argo/secret/s3/user", []byte("rig\n")),
 		p.WriteFile("argo/secret/s3/password", []byte(SecretKey+"\n")),
 		p.WriteFile("dev/termination-log", nil),
-		p.WriteFile("ca.pem", pem.EncodeToMemory(&pem.Block{Type: "CERTIFICATE", Bytes: p.API.Certificate().Raw})),
+		p.WriteFile(account+"ca.crt", pem.EncodeToMemory(&pem.Block{Type: "CERTIFICATE", Bytes: p.API.Certificate().Raw})),
+		p.WriteFile(account+"token", []byte("token")),
+		p.WriteFile(account+"namespace", []byte("default")),
 		p.reachAPIAt(api),
 	)...)
 }
@@ -138,7 +142,7 @@ func (p *Pod) reachAPIAt(address string) error {
 	host, port, _ := net.SplitHostPort(address)
 	p.Env = append(p.Env, "KUBERNETES_SERVICE_HOST="+host, "KUBERNETES_SERVICE_PORT="+port)
 	return p.WriteFile("kubeconfig", fmt.Appendf(nil, `{"apiVersion":"v1","kind":"Config","current-context":"c","contexts":[{"name":"c","context":{"cluster":"c"}}],
-"clusters":[{"name":"c","cluster":{"server":"https://%s","certificate-authority":"ca.pem","tls-server-name":"example.com"}}]}`, address))
+"clusters":[{"name":"c","cluster":{"server":"https://%s","certificate-authority":"%sca.crt"}}]}`, address, account))
 }
 
 // BypassProxyForAPI exempts the API server from the mesh, as some clusters do.

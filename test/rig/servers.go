@@ -1,15 +1,21 @@
 package rig
 
 import (
+	"crypto/ed25519"
+	"crypto/rand"
+	"crypto/tls"
+	"crypto/x509"
 	"encoding/json"
 	"fmt"
 	"io"
 	"log"
+	"net"
 	"net/http"
 	"net/http/httptest"
 	"strconv"
 	"strings"
 	"sync"
+	"time"
 
 	wfv1 "github.com/argoproj/argo-workflows/v3/pkg/apis/workflow/v1alpha1"
 	jsonpatch "github.com/evanphx/json-patch/v5"
@@ -129,8 +135,8 @@ type API struct {
 	workflow string
 }
 
-// NewAPI starts the stand-in.
-func NewAPI(event func(string)) *API {
+// NewAPI starts the stand-in, with a certificate that is also good for the proxy's address.
+func NewAPI(proxyHost string, event func(string)) *API {
 	a := &API{event: event}
 	const base = "/apis/argoproj.io/v1alpha1/namespaces/default/"
 	mux := http.NewServeMux()
@@ -145,8 +151,22 @@ func NewAPI(event func(string)) *API {
 		_, _ = io.WriteString(w, a.workflow)
 	})
 	a.prepare(mux)
+	a.TLS = &tls.Config{Certificates: []tls.Certificate{selfSigned("127.0.0.1", proxyHost)}}
 	a.StartTLS()
 	return a
+}
+
+func selfSigned(hosts ...string) tls.Certificate {
+	template := &x509.Certificate{NotAfter: time.Now().Add(24 * time.Hour)}
+	for _, host := range hosts {
+		template.IPAddresses = append(template.IPAddresses, net.ParseIP(host))
+	}
+	public, private, _ := ed25519.GenerateKey(nil)
+	der, err := x509.CreateCertificate(rand.Reader, template, template, public, private)
+	if err != nil {
+		panic(err)
+	}
+	return tls.Certificate{Certificate: [][]byte{der}, PrivateKey: private}
 }
 
 // Refuse answers as the API server does.

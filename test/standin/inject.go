@@ -27,8 +27,8 @@ const ShutdownAnnotation = "config.linkerd.io/proxy-admin-shutdown"
 
 // Mesh says what to inject into a pod, and how that proxy misbehaves.
 type Mesh struct {
-	Flavour, Layout string
-	NoShell         bool
+	Flavour, Layout     string
+	NoShell, NeverReady bool
 	// NamespaceShutdown acts as ShutdownAnnotation on the namespace does.
 	NamespaceShutdown bool
 	// Delay is how long the proxy takes to become ready. Its ports are closed for all but the last second.
@@ -62,7 +62,7 @@ func (m Mesh) InjectPod(pod *corev1.Pod) {
 		pod.Annotations[ShutdownAnnotation] = "enabled"
 	}
 	m.ShutdownOn = pod.Annotations[ShutdownAnnotation] == "enabled"
-	proxy, redirect := m.containers()
+	proxy, redirect := m.Containers()
 	spec := &pod.Spec
 	status := fmt.Sprintf(`{"initContainers":[%q],"containers":[%q]}`, redirect.Name, proxy.Name)
 	switch m.Layout {
@@ -85,7 +85,8 @@ func (m Mesh) InjectPod(pod *corev1.Pod) {
 	}
 }
 
-func (m Mesh) containers() (proxy, redirect corev1.Container) {
+// Containers returns the proxy, and the init container that sets the redirect up.
+func (m Mesh) Containers() (proxy, redirect corev1.Container) {
 	name, uid, outbound := m.Identity()
 	config, _ := json.Marshal(m)
 	proxy = corev1.Container{

@@ -96,11 +96,13 @@ func run(m standin.Mesh) {
 	pause(m.Delay - time.Second)
 	check(proxy.Listen())
 	pause(time.Until(readyAt))
-	_, _, port := m.Identity()
-	outbound, err := net.Listen("tcp4", fmt.Sprintf("127.0.0.1:%d", port))
-	check(err)
-	proxy.Carry(outbound, originalDestination)
-	proxy.TurnReady()
+	if !m.NeverReady {
+		_, _, port := m.Identity()
+		outbound, err := net.Listen("tcp4", fmt.Sprintf("127.0.0.1:%d", port))
+		check(err)
+		proxy.Carry(outbound, originalDestination)
+		proxy.TurnReady()
+	}
 	select {
 	case <-terminated:
 		proxy.Terminate()
