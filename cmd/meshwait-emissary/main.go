@@ -18,11 +18,13 @@ func main() {
 
 func run(args []string) error {
 	if len(args) == 0 {
-		return errors.New("usage: emissary -- COMMAND, kill SIGNAL PID, or version")
+		return errors.New("usage: run -- COMMAND, emissary -- COMMAND, kill SIGNAL PID, or version")
 	}
 	switch args[0] {
 	case "emissary":
 		return emissary.Command(args[1:])
+	case "run":
+		return emissary.Standalone(args[1:])
 	case "kill":
 		return emissary.Kill(args[1:])
 	case "version":

@@ -52,6 +52,11 @@ func newRoot() *cobra.Command {
 		group("artifact", "Manage artifacts",
 			step("delete", "Delete the artifacts of a garbage collection task", cobra.NoArgs, executor.DeleteArtifacts)),
 		passThrough("emissary -- COMMAND [ARG...]", "Run a step's command", emissary.Command),
+		passThrough("run [flags] -- COMMAND [ARG...]", "Run any command once the pod's sidecars are ready, and stop them after it", emissary.Standalone),
+		&cobra.Command{
+			Use: "install DIR", Short: `Copy a small program that has "run" to DIR/meshwait`, Args: cobra.ExactArgs(1),
+			RunE: func(_ *cobra.Command, args []string) error { return executor.Install(args[0]) },
+		},
 		passThrough("kill SIGNAL PID", "Signal a process", emissary.Kill),
 		newVersion(),
 	)

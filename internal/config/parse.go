@@ -163,6 +163,7 @@ func setOption(sidecar *mesh.Sidecar, pod mesh.Pod, option string) error {
 	key, err := oneOf(key, "ready", "quit", "container", "mesh")
 	switch key {
 	case "ready":
+		sidecar.AlsoReady = ""
 		sidecar.Ready, err = loopbackURL(pod, value)
 	case "quit":
 		sidecar.Quit, err = loopbackURL(pod, value)

@@ -112,7 +112,7 @@ func AnnotationVariable(key string) string {
 func InjectorAnnotations() []string {
 	var keys []string
 	for _, kind := range mesh.Kinds {
-		for _, key := range []string{kind.Proof, kind.Ready.MovedBy, kind.Quit.MovedBy} {
+		for _, key := range []string{kind.Proof, kind.Ready.MovedBy, kind.Quit.MovedBy, kind.QuitNeeds} {
 			if key != "" && !slices.Contains(keys, key) {
 				keys = append(keys, key)
 			}

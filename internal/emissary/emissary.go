@@ -171,7 +171,7 @@ func (e *emissary) followMains() {
 	for _, name := range e.template.Mains() {
 		_, _ = e.fs.Container(name).Await(ctx)
 	}
-	if e.sidecars.Includes(e.self.Name) {
+	if e.isAwaited() {
 		for _, name := range e.template.Mains() {
 			_, _, _ = e.fs.Container(name).Alive().Await(ctx)
 		}

@@ -19,11 +19,11 @@ const (
 
 // awaitTurn waits for the gate and for the container's dependencies.
 func (e *emissary) awaitTurn() error {
-	if e.sidecars.Includes(e.self.Name) {
-		return nil // The gate is waiting for this very container.
+	ctx, await := e.command.Stopped, e.awaitGate
+	if e.isAwaited() {
+		await = e.awaitMesh
 	}
-	ctx := e.command.Stopped
-	if err := e.awaitGate(ctx); err != nil {
+	if err := await(ctx); err != nil {
 		if ctx.Err() != nil {
 			return context.Cause(ctx)
 		}
@@ -40,6 +40,18 @@ func (e *emissary) awaitTurn() error {
 	}
 	return nil
 }
+
+// isAwaited reports whether the gate is waiting for this very container.
+func (e *emissary) isAwaited() bool { return !e.isMain() && e.sidecars.Includes(e.self.Name) }
+
+func (e *emissary) awaitMesh(ctx context.Context) error {
+	if ahead := e.sidecars.Ahead(e.self.Name); ahead != nil {
+		return ahead.Await(ctx, e.argo.APIServer, "", e.allStarted)
+	}
+	return nil
+}
+
+func (e *emissary) allStarted() bool { return e.fs.AllStarted(e.template.Wrapped()) }
 
 // awaitGate takes wait's verdict, and reaches its own where there is no wait to give one.
 func (e *emissary) awaitGate(ctx context.Context) error {
@@ -60,7 +72,7 @@ func (e *emissary) awaitGate(ctx context.Context) error {
 		return fmt.Errorf("inputs %s were left for the wait container to load, but it died or does not run the meshwait image",
 			strings.Join(e.plan.Deferred, ", "))
 	}
-	if err := e.sidecars.Await(ctx, e.argo.APIServer, "", func() bool { return e.fs.AllStarted(e.template.Wrapped()) }); err != nil {
+	if err := e.sidecars.Await(ctx, e.argo.APIServer, "", e.allStarted); err != nil {
 		return err
 	}
 	if e.isMain() {

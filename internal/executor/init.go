@@ -1,10 +1,12 @@
 package executor
 
 import (
+	"cmp"
 	"context"
 	"fmt"
 	"io"
 	"os"
+	"path/filepath"
 	"syscall"
 
 	"github.com/meshwait/meshwait/internal/bridge"
@@ -35,6 +37,9 @@ func Init(ctx context.Context, flags Flags) error {
 	// A classic proxy cannot start until this container ends, so it is never waited for here.
 	p.plan.Native = sidecars.FindNative(ctx, p.settings)
 	inputs, err := p.inputs()
+	if err == nil {
+		inputs, err = p.deferInputs(ctx, inputs)
+	}
 	if err != nil {
 		return err
 	}
@@ -49,7 +54,28 @@ func Init(ctx context.Context, flags Flags) error {
 	return p.fs.WritePlan(p.plan)
 }
 
+// Install copies the small wrapper into dir as "meshwait", for a pod that has only "meshwait run" to do.
+func Install(dir string) error {
+	return withEmissary(func(binary *os.File) error {
+		out, err := os.OpenFile(filepath.Join(dir, "meshwait"), os.O_WRONLY|os.O_CREATE|os.O_TRUNC, 0o755)
+		if err != nil {
+			return err
+		}
+		_, err = io.Copy(out, binary)
+		return cmp.Or(err, out.Chmod(0o755), out.Close())
+	})
+}
+
 func (p *pod) installEmissary() error {
+	return withEmissary(func(binary *os.File) error {
+		return p.fs.Write(podfs.BinaryFile, 0o555, func(file *os.File) error {
+			_, err := io.Copy(file, binary)
+			return err
+		})
+	})
+}
+
+func withEmissary(use func(binary *os.File) error) error {
 	path, err := bridge.Sibling("meshwait-emissary")
 	if err != nil {
 		return err
@@ -59,8 +85,5 @@ func (p *pod) installEmissary() error {
 		return err
 	}
 	defer func() { _ = binary.Close() }()
-	return p.fs.Write(podfs.BinaryFile, 0o555, func(file *os.File) error {
-		_, err := io.Copy(file, binary)
-		return err
-	})
+	return use(binary)
 }

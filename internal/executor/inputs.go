@@ -24,6 +24,12 @@ type input struct {
 	// volume is the user's mount that holds it, if onVolume.
 	volume   template.Mount
 	onVolume bool
+	// placeholder is set once the kubelet has mounted an empty file or directory in its place.
+	placeholder bool
+}
+
+func (in input) overlaps(other input) bool {
+	return template.Within(in.Path, other.Path) || template.Within(other.Path, in.Path)
 }
 
 // inputs leaves out optional inputs that were not supplied.
@@ -44,12 +50,12 @@ func (p *pod) inputs() ([]input, error) {
 			return nil, fmt.Errorf("load artifact %s: %w", artifact.Name, err)
 		}
 		volume, onVolume := p.template.Volume(located.Path)
-		inputs = append(inputs, input{located, volume, onVolume})
+		inputs = append(inputs, input{Artifact: located, volume: volume, onVolume: onVolume})
 	}
 	return inputs, nil
 }
 
-// loadInputs loads in parallel, except that inputs on volumes keep their order: one may lie inside another.
+// loadInputs loads in parallel, except that an input that lies inside another keeps its place in the order.
 func (p *pod) loadInputs(ctx context.Context, inputs []input) error {
 	group, ctx := errgroup.WithContext(ctx)
 	group.SetLimit(p.parallelArtifacts())
@@ -59,7 +65,7 @@ func (p *pod) loadInputs(ctx context.Context, inputs []input) error {
 		group.Go(func() error {
 			defer close(loaded[i])
 			for j, earlier := range inputs[:i] {
-				if template.Within(in.Path, earlier.Path) || template.Within(earlier.Path, in.Path) {
+				if in.overlaps(earlier) {
 					<-loaded[j]
 				}
 			}
@@ -84,7 +90,9 @@ func (p *pod) loadInput(ctx context.Context, in input) error {
 	if err != nil {
 		return err
 	}
-	err = p.store.Load(ctx, in.Artifact, target)
+	if err = p.store.Load(ctx, in.Artifact, target); in.placeholder {
+		err = explainPlaceholder(in, target, err)
+	}
 	switch {
 	case in.Optional && errors.Is(err, artifacts.ErrNotFound):
 		logrus.Infof("optional artifact %s is not there", in.Name)
@@ -110,7 +118,12 @@ func (p *pod) target(in input) (artifacts.Target, error) {
 	if in.Mode != nil {
 		target.Mode = new(fs.FileMode(*in.Mode).Perm())
 	}
-	if !in.onVolume {
+	if target.Placeholder = in.placeholder; in.placeholder {
+		var err error
+		if target.Scratch, err = p.store.Scratch(); err != nil {
+			return target, err
+		}
+	} else if !in.onVolume {
 		if !filepath.IsLocal(in.Name) {
 			return target, errors.New("its name leads outside the inputs directory")
 		}

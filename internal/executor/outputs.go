@@ -20,6 +20,7 @@ import (
 	"github.com/meshwait/meshwait/internal/template"
 	"github.com/meshwait/meshwait/pkg/artifacts"
 	"github.com/meshwait/meshwait/pkg/artifacts/archive"
+	"github.com/meshwait/meshwait/pkg/mesh"
 )
 
 // mostReads bounds the chase of an output that something keeps writing to.
@@ -138,7 +139,7 @@ func (s *saver) saveStaged(ctx context.Context, o output, staged string) error {
 		return absent(err)
 	}
 	if o.strategy.Format == archive.Tar {
-		return s.putContent(ctx, o, store.Item{Content: archive.Content{File: file, Close: file.Close}}, nil)
+		return s.putContent(ctx, o, store.Item{Content: archive.Content{File: file, Dir: archive.HoldsDirectory(file), Close: file.Close}}, nil)
 	}
 	defer func() { _ = file.Close() }()
 	dir, err := s.store.Scratch()
@@ -171,6 +172,9 @@ func (s *saver) putContent(ctx context.Context, o output, item store.Item, openE
 			defer func() { <-s.packing }()
 			return pack(w)
 		}
+	}
+	if slices.ContainsFunc(s.sidecars.Known(), func(sidecar mesh.Sidecar) bool { return sidecar.Mesh && !sidecar.Native }) {
+		o.Artifact = withKind(o.Artifact, item.Dir) // Only behind such a proxy may the next step have to defer it.
 	}
 	return s.put(ctx, o.index, o.Artifact, item)
 }

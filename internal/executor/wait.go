@@ -46,7 +46,7 @@ func Wait(terminated context.Context, flags Flags) error {
 	w.report = taskresult.Start(ctx, p.api, p.argo)
 	saveErr := guard(func() error { return w.attend(ctx) })
 	if errors.Is(err, errMainsEnded) {
-		err = nil // Their own exit codes say why.
+		err, saveErr = nil, nil // Their own exit codes say why, and they left nothing to save.
 	}
 	return errors.Join(cmp.Or(err, saveErr), w.report.Finish(ctx, true))
 }
@@ -67,7 +67,10 @@ func (w *wait) prepare(ctx context.Context, setupErr error) error {
 	if setupErr != nil {
 		return fmt.Errorf("set up the wait container: %w", setupErr)
 	}
-	return err
+	if err != nil {
+		return err
+	}
+	return w.loadDeferred(ctx)
 }
 
 // attend follows the commands to their end, and saves what they leave.

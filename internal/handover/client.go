@@ -57,9 +57,9 @@ func (c conn) open(index int) (archive.Content, error) {
 	case err != nil:
 		return archive.Content{}, err
 	case reply.Kind == kindArchive:
-		return archive.Content{Bound: min(max(reply.Bound, 0), largestArchive), Pack: c.pack}, nil
+		return archive.Content{Bound: min(max(reply.Bound, 0), largestArchive), Pack: c.pack, Dir: reply.Dir}, nil
 	case reply.Kind == kindFiles:
-		return archive.Content{Files: c.files}, nil
+		return archive.Content{Files: c.files, Dir: true}, nil
 	case file == nil:
 		return archive.Content{}, errors.New("no file came from the main container; are too many open?")
 	}

@@ -84,7 +84,7 @@ func (s *Server) deliver(c conn, index int) error {
 	case content.File != nil:
 		return c.send(message{Kind: kindFile}, content.File)
 	case content.Pack != nil:
-		if err := c.offer(message{Kind: kindArchive, Bound: content.Bound}, nil); err != nil {
+		if err := c.offer(message{Kind: kindArchive, Bound: content.Bound, Dir: content.Dir}, nil); err != nil {
 			return err
 		}
 		return s.stream(c, content.Pack)

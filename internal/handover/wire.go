@@ -37,6 +37,7 @@ type message struct {
 	Index int   `json:",omitempty"`
 	Kind  kind  `json:",omitempty"`
 	Bound int64 `json:",omitempty"`
+	Dir   bool  `json:",omitempty"`
 	// Name is bytes because JSON would mangle a name that is not UTF-8.
 	Name []byte `json:",omitempty"`
 	// Size is the length of a finished archive.

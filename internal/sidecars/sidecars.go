@@ -43,7 +43,7 @@ func New(settings config.Settings, declared []string, native []mesh.Sidecar) *Se
 	s.known = mesh.Merge(settings.Sidecars, settings.Pod.Injected())
 	for _, kind := range mesh.Kinds {
 		if kind.Container != "" && slices.Contains(declared, kind.Container) {
-			s.Learn([]mesh.Sidecar{settings.Pod.Sidecar(kind)})
+			s.Learn([]mesh.Sidecar{settings.Pod.Infer(kind)})
 		}
 	}
 	s.Learn(native)
@@ -57,10 +57,8 @@ func FindNative(ctx context.Context, settings config.Settings) []mesh.Sidecar {
 	}
 	found := settings.Pod.Probe(ctx)
 	for _, sidecar := range mesh.Merge(settings.Sidecars, settings.Pod.Injected()) {
-		for _, target := range []string{sidecar.Ready, sidecar.Quit} {
-			if mesh.Dial(ctx, mesh.Address(target)) == mesh.Connected {
-				found = mesh.Merge(found, []mesh.Sidecar{sidecar})
-			}
+		if sidecar.Listening(ctx) || mesh.Dial(ctx, mesh.Address(sidecar.Quit)) == mesh.Connected {
+			found = mesh.Merge(found, []mesh.Sidecar{sidecar})
 		}
 	}
 	for i := range found {
@@ -92,9 +90,21 @@ func (s *Set) Known() []mesh.Sidecar {
 
 // Includes reports whether a container is one of the sidecars that the step waits for.
 func (s *Set) Includes(container string) bool {
-	return slices.ContainsFunc(s.Known(), func(sidecar mesh.Sidecar) bool {
-		return sidecar.Container == container || sidecar.Name == container
-	})
+	return slices.ContainsFunc(s.Known(), named(container))
+}
+
+func named(container string) func(mesh.Sidecar) bool {
+	return func(sidecar mesh.Sidecar) bool { return sidecar.Container == container || sidecar.Name == container }
+}
+
+// Ahead returns the sidecars that must be ready before one of their own number may start, or nil if it need not wait.
+// One that the user described may be what carries the pod's traffic, so only a known client waits, and only for the mesh.
+func (s *Set) Ahead(container string) *Set {
+	known := s.Known()
+	if i := slices.IndexFunc(known, named(container)); i < 0 || !known[i].Kind().Client {
+		return nil
+	}
+	return &Set{settings: s.settings, known: slices.DeleteFunc(known, func(sidecar mesh.Sidecar) bool { return !sidecar.Mesh })}
 }
 
 // Bystanders names the template's other sidecars, which may need the network until they end.
@@ -162,7 +172,7 @@ func (s *Set) lost(cause error) error {
 		return nil
 	}
 	for _, sidecar := range s.known {
-		if sidecar.Mesh && !sidecar.Native && mesh.Dial(context.Background(), mesh.Address(sidecar.Ready)) == mesh.Refused {
+		if sidecar.Mesh && !sidecar.Native && sidecar.Gone(context.Background()) {
 			return fmt.Errorf("%s has exited, and the pod has no network without it", sidecar)
 		}
 	}

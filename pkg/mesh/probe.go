@@ -8,7 +8,9 @@ import (
 	"net"
 	"net/http"
 	"net/url"
+	"slices"
 	"strings"
+	"sync"
 	"syscall"
 	"time"
 )
@@ -59,13 +61,12 @@ func Call(ctx context.Context, method, target string, header http.Header, timeou
 func (p Pod) Matches(ctx context.Context, s Signature) bool {
 	fits := func(e Endpoint) (bool, error) {
 		answer, err := Call(ctx, http.MethodGet, p.URL(e), nil, glance)
-		body, known := s.Answers[answer.Status]
-		return err == nil && known && body == answer.Body, err
+		return err == nil && slices.Contains(s.Answers, answer), err
 	}
 	if s.Port == 0 {
 		return false
 	}
-	if ok, _ := fits(s.Endpoint); !ok {
+	if fit, _ := fits(s.Endpoint); !fit {
 		return false
 	}
 	control := s.Endpoint
@@ -85,13 +86,18 @@ func (p Pod) ProbeQuitPorts(ctx context.Context) []Sidecar {
 	return p.probe(ctx, func(k Kind) Signature { return k.QuitPort })
 }
 
-func (p Pod) probe(ctx context.Context, signature func(Kind) Signature) []Sidecar {
-	var found []Sidecar
-	for _, k := range Kinds {
-		if p.Matches(ctx, signature(k)) {
-			s := p.Sidecar(k)
-			s.Probed = true
-			found = append(found, s)
+func (p Pod) probe(ctx context.Context, signature func(Kind) Signature) (found []Sidecar) {
+	matches := make([]bool, len(Kinds))
+	var looks sync.WaitGroup
+	for i, k := range Kinds {
+		if k.ReadyPort.Port != 0 {
+			looks.Go(func() { matches[i] = p.Matches(ctx, signature(k)) })
+		}
+	}
+	looks.Wait()
+	for i, k := range Kinds {
+		if matches[i] {
+			found = append(found, p.Infer(k))
 		}
 	}
 	return found
@@ -121,6 +127,16 @@ func Dial(ctx context.Context, address string) Reach {
 		return Refused
 	}
 	return Unknown
+}
+
+// Listening reports whether the sidecar's readiness port accepts connections.
+func (s Sidecar) Listening(ctx context.Context) bool {
+	return Dial(ctx, Address(s.Ready)) == Connected || Dial(ctx, Address(s.AlsoReady)) == Connected
+}
+
+// Gone reports whether the sidecar's readiness port refuses them.
+func (s Sidecar) Gone(ctx context.Context) bool {
+	return Dial(ctx, Address(s.Ready)) == Refused && (s.AlsoReady == "" || Dial(ctx, Address(s.AlsoReady)) == Refused)
 }
 
 // Address is the host:port that a URL is served on, or empty if it names none.

@@ -17,11 +17,13 @@ type Sidecar struct {
 	// Ready and Quit are URLs. Either may be empty.
 	Ready string `json:"ready,omitempty"`
 	Quit  string `json:"quit,omitempty"`
-	Mesh  bool   `json:"mesh,omitempty"`
+	// AlsoReady is a second URL whose 2xx is as good as Ready's.
+	AlsoReady string `json:"alsoReady,omitempty"`
+	Mesh      bool   `json:"mesh,omitempty"`
 	// Native sidecars are stopped by Kubernetes, and restarted if they quit.
 	Native bool `json:"native,omitempty"`
-	// Probed is set where only a probe says that the sidecar is there.
-	Probed bool `json:"probed,omitempty"`
+	// Inferred is set where no user named the sidecar, so its quit port may be somebody else's.
+	Inferred bool `json:"inferred,omitempty"`
 }
 
 // String is the name to use in messages.
@@ -71,7 +73,7 @@ func (p Pod) URL(e Endpoint) string {
 
 // Sidecar places a kind in this pod.
 func (p Pod) Sidecar(k Kind) Sidecar {
-	s := Sidecar{Name: k.Name, Container: k.Container, Mesh: k.Mesh, Ready: p.URL(k.Ready), Quit: p.URL(k.Quit)}
+	s := Sidecar{Name: k.Name, Container: k.Container, Mesh: k.Mesh, Ready: p.URL(k.Ready), AlsoReady: p.URL(k.AlsoReady), Quit: p.URL(k.Quit)}
 	if k.Quit.Port != 0 && s.Quit == "" {
 		s.Ready = "" // The server that was turned off also answers for readiness.
 	}
@@ -82,12 +84,27 @@ func (p Pod) Sidecar(k Kind) Sidecar {
 	return s
 }
 
+// Infer is Sidecar for one that only a probe, an annotation or a container's name points to.
+func (p Pod) Infer(k Kind) Sidecar {
+	s := p.Sidecar(k)
+	s.Inferred = true
+	if k.QuitNeeds != "" && !p.says(k.QuitNeeds) {
+		s.Quit = ""
+	}
+	return s
+}
+
+func (p Pod) says(annotation string) bool {
+	value := strings.TrimSpace(p.Annotations[annotation])
+	return value != "" && !strings.EqualFold(value, "false")
+}
+
 // Injected lists the sidecars that the pod's annotations prove.
 func (p Pod) Injected() []Sidecar {
 	var found []Sidecar
 	for _, k := range Kinds {
-		if k.Proof != "" && p.Annotations[k.Proof] != "" {
-			found = append(found, p.Sidecar(k))
+		if p.says(k.Proof) {
+			found = append(found, p.Infer(k))
 		}
 	}
 	return found

@@ -90,6 +90,11 @@ func (s *search) look(ctx context.Context) string {
 			continue
 		}
 		answer, err := mesh.Call(ctx, http.MethodGet, sidecar.Ready, nil, probeTimeout)
+		if sidecar.AlsoReady != "" && (err != nil || !answer.OK()) {
+			if other, otherErr := mesh.Call(ctx, http.MethodGet, sidecar.AlsoReady, nil, probeTimeout); otherErr == nil && (err != nil || other.OK()) {
+				answer, err, sidecar.Ready = other, nil, sidecar.AlsoReady
+			}
+		}
 		s.proxyAnswered = s.proxyAnswered || (err == nil && sidecar.Mesh)
 		if err != nil || !answer.OK() {
 			return fmt.Sprintf("%s: %s; see that container's log", sidecar, describe(sidecar.Ready, answer, err))

@@ -77,21 +77,26 @@ func (s Stopper) stop(ctx context.Context, sidecar mesh.Sidecar) error {
 	defer cancel()
 	kind, address := sidecar.Kind(), mesh.Address(sidecar.Quit)
 	var state error
-	for accepted, vouched := false, !sidecar.Probed; ; {
+	for accepted, vouched := false, !sidecar.Inferred || kind.QuitPort.Port == 0; ; {
 		if mesh.Dial(ctx, address) == mesh.Refused {
-			if state == nil && sidecar.Ready != "" && mesh.Dial(ctx, mesh.Address(sidecar.Ready)) == mesh.Connected {
+			if state == nil && sidecar.Listening(ctx) {
 				return withAdvice(fmt.Errorf("nothing listens at %s", sidecar.Quit), kind)
 			}
 			return nil
 		}
 		pause := interval
 		if vouched = vouched || s.Pod.Matches(ctx, kind.QuitPort); !vouched {
+			if state != nil { // A second look, in case the first met the sidecar on its way out.
+				return withAdvice(state, kind)
+			}
 			state, pause = fmt.Errorf("%s does not answer as %s does, so it got no POST", address, sidecar), resendAfter
 		} else if !accepted {
 			answer, err := mesh.Call(ctx, http.MethodPost, sidecar.Quit, token(kind), callTimeout)
 			switch {
 			case err != nil: // The sidecar may have gone before its reply; the next dial tells.
 				state, pause = fmt.Errorf("POST %s: %w", sidecar.Quit, err), resendAfter
+			case answer.OK() && kind.Lingers:
+				return nil
 			case answer.OK():
 				state, accepted = fmt.Errorf("it accepted POST %s but still listens after %s", sidecar.Quit, s.Timeout), true
 			case answer.Status < http.StatusInternalServerError:

@@ -122,14 +122,22 @@ func TestDeathOfWaitBeforeItStarts(t *testing.T) {
 	require.Zero(t, s.status("main").State.Terminated.ExitCode)
 }
 
-// With no network the task result cannot be finalised, so these show that the controller ends the workflow without it.
+// nudge makes the controller look again once the node has ended. With no network the task result stays open, and the 3.7
+// controller gives up on it only at its next look, which nothing may bring about until its resync.
+func (r *run) nudge() *run {
+	r.until("the node ends", func() bool { return r.step("main").node.Phase.FailedOrError() })
+	_, err := kubectl("", "annotate", "-n", r.namespace, "workflow", r.Name, "nudged=true")
+	require.NoError(r.t, err)
+	return r
+}
+
 func TestDeathOfProxy(t *testing.T) {
 	t.Parallel()
 	t.Run("never ready", func(t *testing.T) {
 		t.Parallel()
 		w := world{Mesh: standin.Mesh{Flavour: standin.Istio, NoShell: true, NeverReady: true}}
 		r := submit(t, w, "templates:"+producer("main", 1000, "", "")+"  "+executorEnv("MESHWAIT_READY_TIMEOUT", "3s"))
-		require.Regexp(t, "not ready after 3s.*15021/healthz/ready: 503", r.endsSoon(time.Now(), wfv1.WorkflowFailed).node.Message)
+		require.Regexp(t, "not ready after 3s.*15021/healthz/ready: 503", r.nudge().ends(wfv1.WorkflowFailed).step("main").node.Message)
 		r.proxyQuit()
 	})
 	t.Run("mid-upload", func(t *testing.T) {
@@ -137,7 +145,7 @@ func TestDeathOfProxy(t *testing.T) {
 		w := world{Mesh: standin.Mesh{Flavour: standin.Istio, Rate: megabyte}}
 		s := submit(t, w, "templates:"+producer("main", 60*megabyte, "", "")).step("main").awaitLog("wait", "saved artifact main-logs")
 		s.kill("istio-proxy")
-		require.Contains(t, s.endsSoon(time.Now(), wfv1.WorkflowError).node.Message, "istio-proxy has exited")
+		require.Contains(t, s.nudge().ends(wfv1.WorkflowError).step("main").node.Message, "istio-proxy has exited")
 	})
 }
 

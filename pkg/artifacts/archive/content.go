@@ -42,6 +42,8 @@ type Content struct {
 	Bound int64
 	// Files yields each regular file of a directory, with its relative path. The callee closes the file.
 	Files func(yield func(name string, file *os.File) error) error
+	// Dir is set if the artifact is a directory, archived or not.
+	Dir bool
 	// Close releases the source.
 	Close func() error
 }
@@ -49,20 +51,21 @@ type Content struct {
 // Open describes what to store for src, a file or directory whose archive entries are rooted at name.
 // It takes ownership of src. No symlink below src is followed.
 func Open(src *os.File, name string, strategy Strategy) (Content, error) {
-	content, err := open(src, name, strategy)
+	info, err := src.Stat()
+	var content Content
+	if err == nil {
+		content, err = open(src, info, name, strategy)
+	}
 	if err != nil {
 		_ = src.Close()
 		return Content{}, err
 	}
-	content.Close = src.Close
+	content.Dir, content.Close = info.IsDir(), src.Close
 	return content, nil
 }
 
-func open(src *os.File, name string, strategy Strategy) (Content, error) {
-	info, err := src.Stat()
+func open(src *os.File, info os.FileInfo, name string, strategy Strategy) (Content, error) {
 	switch {
-	case err != nil:
-		return Content{}, err
 	case !info.IsDir() && !info.Mode().IsRegular():
 		return Content{}, fmt.Errorf("%s is not a regular file or directory", src.Name())
 	case strategy.Format == None && info.IsDir():

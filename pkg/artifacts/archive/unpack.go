@@ -18,12 +18,22 @@ import (
 
 // IsTarGz reports whether head, the start of a file, is gzip with a valid first tar header.
 func IsTarGz(head []byte) bool {
-	zr, err := gzip.NewReader(bytes.NewReader(head))
+	return firstHeader(bytes.NewReader(head)) != nil
+}
+
+// HoldsDirectory reports whether a gzipped tar starts with a directory.
+func HoldsDirectory(file io.ReaderAt) bool {
+	h := firstHeader(io.NewSectionReader(file, 0, 1<<20))
+	return h != nil && h.Typeflag == tar.TypeDir
+}
+
+func firstHeader(r io.Reader) *tar.Header {
+	zr, err := gzip.NewReader(r)
 	if err != nil {
-		return false
+		return nil
 	}
-	_, err = tar.NewReader(zr).Next()
-	return err == nil
+	h, _ := tar.NewReader(zr).Next()
+	return h
 }
 
 // Untar unpacks a gzipped tar into dest.
