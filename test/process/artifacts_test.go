@@ -24,7 +24,7 @@ var placeNames = []string{"handed over", "staged", "on a volume"}
 
 func TestStrategies_W13_W14_W15_W17(t *testing.T) {
 	each(t, placeNames, func(t *testing.T, place string) {
-		p := newPod(t, standin.Linkerd, places[place]+`
+		p := newPod(t, noMesh, places[place]+`
 outputs:
   artifacts:
   - {name: tar, path: $FS/v/a/dir, globalName: g}

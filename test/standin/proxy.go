@@ -1,6 +1,7 @@
 package standin
 
 import (
+	"cmp"
 	"fmt"
 	"net"
 	"net/http"
@@ -31,6 +32,8 @@ type Proxy struct {
 	Flavour string
 	// Host is the pod's loopback address.
 	Host string
+	// QuitPort moves Istio's status port or Linkerd's admin port.
+	QuitPort string
 	// ShutdownOn is Linkerd's switch for its endpoint. Deaf makes either flavour accept a quit and stay.
 	ShutdownOn, Deaf bool
 	// Drain is how long Istio goes on carrying traffic after SIGTERM.
@@ -64,9 +67,9 @@ func (p *Proxy) Listen() error {
 	p.mu.Lock()
 	defer p.mu.Unlock()
 	p.prepare()
-	ports := map[string]http.Handler{"4191": p.linkerdAdmin()}
+	ports := map[string]http.Handler{cmp.Or(p.QuitPort, "4191"): p.linkerdAdmin()}
 	if p.Flavour == Istio {
-		ports = map[string]http.Handler{"15021": p.istioHealth(http.NewServeMux()), "15020": p.istioAgent()}
+		ports = map[string]http.Handler{"15021": p.istioHealth(http.NewServeMux()), cmp.Or(p.QuitPort, "15020"): p.istioAgent()}
 	}
 	for port, handler := range ports {
 		l, err := net.Listen("tcp", net.JoinHostPort(p.Host, port))

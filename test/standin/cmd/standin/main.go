@@ -4,6 +4,8 @@
 //
 //	standin proxy JSON      run as standin.Mesh describes
 //	standin ready FLAVOUR   exit 0 if the proxy is ready
+//	standin sidecar NAME    be one of the other sidecars
+//	standin impostor PORTS  be a user's server on these ports, until SIGTERM
 //	standin plugin          be an executor plugin that checks its token
 //	standin ANYTHING        do nothing
 package main
@@ -19,6 +21,7 @@ import (
 	"net/netip"
 	"os"
 	"os/signal"
+	"strings"
 	"sync"
 	"syscall"
 	"time"
@@ -34,6 +37,14 @@ func main() {
 		var m standin.Mesh
 		check(json.Unmarshal([]byte(os.Args[2]), &m))
 		run(m)
+	case "sidecar":
+		s, err := standin.StartSidecar(os.Args[2], "127.0.0.1", "", event)
+		check(err)
+		time.Sleep(time.Second)
+		s.Ready.Store(true)
+		<-s.Done
+	case "impostor":
+		impostor(strings.Fields(os.Args[2]))
 	case "plugin":
 		check(http.ListenAndServe("127.0.0.1:4355", http.HandlerFunc(plugin)))
 	case "ready":
@@ -46,6 +57,17 @@ func main() {
 			log.Fatal(res.Status)
 		}
 	}
+}
+
+func impostor(ports []string) {
+	terminated := make(chan os.Signal, 1)
+	signal.Notify(terminated, syscall.SIGTERM)
+	for _, port := range ports {
+		go func() {
+			check(http.ListenAndServe("127.0.0.1:"+port, http.HandlerFunc(func(_ http.ResponseWriter, r *http.Request) { event(r.Method + " " + r.URL.Path) })))
+		}()
+	}
+	<-terminated
 }
 
 func plugin(w http.ResponseWriter, r *http.Request) {
