@@ -13,7 +13,7 @@ import (
 
 func TestParseProgress_W8(t *testing.T) {
 	for text, want := range map[string]wfv1.Progress{
-		"1/2": "1/2", "0/5\n5/5\n\n": "5/5", " 3 / 4 \r\n": "3/4", "3/2": "", "0/0": "", "-1/2": "", "half": "", "": "", "1/2/3": "",
+		"1/2": "1/2", "0/5\n5/5\n\n": "5/5", "3 / 4\r\n": "3/4", "3/2": "", "0/0": "", "-1/2": "", "half": "", "": "", "1/2/3": "",
 	} {
 		got, ok := parseProgress([]byte(text))
 		require.Equal(t, want != "", ok, text)

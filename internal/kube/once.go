@@ -59,7 +59,8 @@ func (o Once) create(req *http.Request, name string) (res *http.Response, taken 
 		return res, false, err
 	}
 	var status metav1.Status
-	if peek(res, func(data []byte) error { return json.Unmarshal(data, &status) }) != nil || status.Reason != metav1.StatusReasonAlreadyExists {
+	_ = peek(res, func(data []byte) error { return json.Unmarshal(data, &status) }) // Any other conflict is the caller's to report.
+	if status.Reason != metav1.StatusReasonAlreadyExists {
 		return res, false, nil
 	}
 	if !doubt {

@@ -59,7 +59,7 @@ func (t Transport) send(req *http.Request) (res *http.Response, doubt bool, err 
 		var sent atomic.Bool
 		ctx := httptrace.WithClientTrace(req.Context(), &httptrace.ClientTrace{WroteHeaders: func() { sent.Store(true) }})
 		var err error
-		if res, err = t.try(withBody(ctx, req, body), timeout); err == nil {
+		if res, err = t.try(withBody(ctx, req, body), timeout); err == nil { //nolint:bodyclose // The caller gets it.
 			return nil
 		}
 		if errors.Is(err, errNoReply) {

@@ -2,7 +2,6 @@
 package main
 
 import (
-	"cmp"
 	"errors"
 	"fmt"
 	"log"
@@ -43,9 +42,12 @@ func run() error {
 		return err
 	}
 	pod, err := rig.NewPod(dir, dir, standin.Istio, template)
+	if err != nil {
+		return err
+	}
 	defer pod.Close()
 	data := rig.Random(1, size)
-	if err := cmp.Or(err, pod.WriteFile("fs/source", data)); err != nil {
+	if err := pod.WriteFile("fs/source", data); err != nil {
 		return err
 	}
 	fmt.Println("One step with the real binaries, an embedded S3 server, and stand-ins for the API server and an Istio proxy.")
