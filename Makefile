@@ -10,7 +10,7 @@ BUILD = go build -ldflags '-s -w -X github.com/meshwait/meshwait/internal/cli.ve
 # Argo's executor library takes minutes to compile. The end-to-end tests cover the packages that link it.
 TESTED = $(shell go list ./... | grep -v -e upstream -e /images/)
 
-.PHONY: demo test lint build linux image rootfs e2e parity chaos
+.PHONY: demo test lint build linux image rootfs e2e parity bench chaos
 
 demo:
 	@go run ./test/demo
@@ -40,6 +40,11 @@ e2e: image
 
 parity: image
 	test/cluster/run.sh -test.run Parity -parity.full -test.parallel 5 $(ARGS)
+
+bench: image
+	test/cluster/bench-tools.sh
+	test/cluster/run.sh -test.run '^$$' -test.bench Executors -test.benchtime 1x -test.v=false $(ARGS)
+	[ -n "$(ARGS)" ] || cp dist/performance.svg docs/
 
 chaos:
 	go test ./test/process -run Chaos -v -parallel 16 -timeout 2h -chaos.steps 1000 $(ARGS) | grep -v -e '^=== ' -e '--- PASS: TestChaos/'

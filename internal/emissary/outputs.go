@@ -31,7 +31,10 @@ func (e *emissary) stageParameters() {
 }
 
 func (e *emissary) stageParameter(path string) error {
-	file, err := podfs.Regular(openOutput(path))
+	file, err := openOutput(path)
+	if filepath.Clean(path) != os.DevNull { // The one device that is sure to end.
+		file, err = podfs.Regular(file, err)
+	}
 	if err != nil {
 		return err
 	}

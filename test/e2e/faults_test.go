@@ -215,13 +215,17 @@ templates:`+producer("main", megabyte, "", "cat /dev/zero > /var/run/argo/fill |
 	require.Equal(t, "0", *s.node.Outputs.ExitCode)
 }
 
-// slowStore is an archiveLocation behind a forwarder with a bandwidth cap, for tests that need a slow upload and no mesh.
-func slowStore(t *testing.T, rate int) string {
-	proxy := &standin.Proxy{Rate: rate, Event: func(string) {}}
+// forwarded is an S3 location behind a proxy that runs outside the pod, for a slow store with no mesh.
+func forwarded(t testing.TB, proxy *standin.Proxy, key string) string {
+	proxy.Event = func(string) {}
 	address, err := proxy.Forward(nodeIP+":0", nodeIP+":9000")
 	require.NoError(t, err)
 	t.Cleanup(proxy.Exit)
-	return "  archiveLocation: {archiveLogs: true, s3: " + strings.Replace(location("{{workflow.name}}/{{pod.name}}"), nodeIP+":9000", address, 1) + "}\n"
+	return strings.Replace(location(key), nodeIP+":9000", address, 1)
+}
+
+func slowStore(t *testing.T, rate int) string {
+	return "  archiveLocation: {archiveLogs: true, s3: " + forwarded(t, &standin.Proxy{Rate: rate}, "{{workflow.name}}/{{pod.name}}") + "}\n"
 }
 
 func TestNoMeshNothingIsLost(t *testing.T) {

@@ -255,6 +255,9 @@ func (r *run) unpacked(key string) map[string]string {
 			files = map[string]string{"": string(data)}
 		}
 		for name, content := range files {
+			if strings.HasSuffix(object.Key, ".log") { // Either executor reads stdout and stderr from two pipes, in no fixed order.
+				content = strings.Join(slices.Sorted(strings.Lines(varying.ReplaceAllString(content, "…"))), "")
+			}
 			contents[object.Key+" holds "+name] = content
 		}
 	}

@@ -38,16 +38,16 @@ const (
 
 // run is one workflow on the cluster.
 type run struct {
-	t         *testing.T
-	namespace string
-	world     world
-	store     *minio.Client
-	patience  time.Duration
+	t                   testing.TB
+	namespace           string
+	world               world
+	store               *minio.Client
+	patience, pollEvery time.Duration
 	*wfv1.Workflow
 }
 
 // parse reads a workflow's spec, whose first template is its entry point.
-func parse(t *testing.T, spec string) *wfv1.Workflow {
+func parse(t testing.TB, spec string) *wfv1.Workflow {
 	t.Helper()
 	var wf wfv1.Workflow
 	require.NoError(t, yaml.UnmarshalStrict([]byte(strings.ReplaceAll(spec, "$BOX", `"`+busybox+`"`)), &wf.Spec))
@@ -76,7 +76,7 @@ func submit(t *testing.T, w world, spec string) *run {
 
 var notInName = regexp.MustCompile(`[^a-z0-9]+`)
 
-func submitTo(t *testing.T, namespace string, w world, wf *wfv1.Workflow) *run {
+func submitTo(t testing.TB, namespace string, w world, wf *wfv1.Workflow) *run {
 	t.Helper()
 	if wf.Name == "" {
 		name := notInName.ReplaceAllString(strings.ToLower(strings.TrimPrefix(t.Name(), "Test")), "-")
@@ -96,7 +96,7 @@ func submitTo(t *testing.T, namespace string, w world, wf *wfv1.Workflow) *run {
 	workflows := argo.ArgoprojV1alpha1().Workflows(namespace)
 	created, err := workflows.Create(t.Context(), wf, metav1.CreateOptions{})
 	require.NoError(t, err)
-	r := &run{t: t, namespace: namespace, world: w, store: store, patience: patience, Workflow: created}
+	r := &run{t: t, namespace: namespace, world: w, store: store, patience: patience, pollEvery: 400 * time.Millisecond, Workflow: created}
 	t.Cleanup(func() {
 		if t.Failed() {
 			t.Log(r.describe())
@@ -108,7 +108,7 @@ func submitTo(t *testing.T, namespace string, w world, wf *wfv1.Workflow) *run {
 
 func (r *run) until(what string, done func() bool) {
 	r.t.Helper()
-	for end := time.Now().Add(r.patience); !done(); time.Sleep(400 * time.Millisecond) {
+	for end := time.Now().Add(r.patience); !done(); time.Sleep(r.pollEvery) {
 		require.True(r.t, time.Now().Before(end), "gave up waiting until %s", what)
 	}
 }
@@ -191,6 +191,19 @@ func podLog(pod corev1.Pod, container string) string {
 }
 
 func (s step) log(container string) string { return podLog(s.pod, container) }
+
+// lastLoggedAt returns when the runtime read the text, which must be among a container's last lines.
+func (s step) lastLoggedAt(container, text string) time.Time {
+	s.t.Helper()
+	options := &corev1.PodLogOptions{Container: container, Timestamps: true, TailLines: new(int64(10))}
+	data, err := kube.CoreV1().Pods(s.namespace).GetLogs(s.pod.Name, options).DoRaw(s.t.Context())
+	require.NoError(s.t, err)
+	match := regexp.MustCompile(`(?m)^(\S+) .*` + text).FindSubmatch(data)
+	require.NotNil(s.t, match, "%s did not print %q", container, text)
+	at, err := time.Parse(time.RFC3339Nano, string(match[1]))
+	require.NoError(s.t, err)
+	return at
+}
 
 func (s step) awaitLog(container, text string) step {
 	s.t.Helper()

@@ -15,7 +15,6 @@ import (
 
 	wfv1 "github.com/argoproj/argo-workflows/v3/pkg/apis/workflow/v1alpha1"
 	"github.com/stretchr/testify/require"
-	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
 	"github.com/meshwait/meshwait/test/rig"
@@ -96,17 +95,9 @@ func TestSidecarsMeshIsStoppedLast(t *testing.T) {
 		succeeds().proxyQuit().step("main").intact()
 	require.Contains(t, s.log("sql"), "/quitquitquit received request")
 	require.Contains(t, s.log("daprd"), standin.EventQuit)
-	meshQuit := s.loggedAt("istio-proxy", standin.EventQuit)
-	require.True(t, s.loggedAt("sql", "/quitquitquit received").Before(meshQuit.Add(time.Second)), "the runtime stamps a line only when it reads it")
+	meshQuit := s.lastLoggedAt("istio-proxy", standin.EventQuit)
+	require.True(t, s.lastLoggedAt("sql", "/quitquitquit received").Before(meshQuit.Add(time.Second)), "the runtime stamps a line only when it reads it")
 	require.Less(t, regexp.MustCompile(`\S+ quit`).FindString(s.log("daprd")), regexp.MustCompile(`\S+ quit`).FindString(s.proxyLog()))
-}
-
-func (s step) loggedAt(container, text string) time.Time {
-	data, err := kube.CoreV1().Pods(s.namespace).GetLogs(s.pod.Name, &corev1.PodLogOptions{Container: container, Timestamps: true}).DoRaw(s.t.Context())
-	require.NoError(s.t, err)
-	at, err := time.Parse(time.RFC3339Nano, string(regexp.MustCompile(`(?m)^(\S+) .*` + text).FindSubmatch(data)[1]))
-	require.NoError(s.t, err)
-	return at
 }
 
 func TestSidecarsDeclaredProxyOutlivesASlowUpload(t *testing.T) {

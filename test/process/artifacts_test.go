@@ -85,10 +85,11 @@ outputs:
   - {name: lines, valueFrom: {path: $FS/v/lines}}
   - {name: empty, valueFrom: {path: $FS/v/empty, default: unused}}
   - {name: fallback, valueFrom: {path: $FS/v/absent, default: "plan b\n"}}
+  - {name: nothing, valueFrom: {path: /dev/null}}
   - {name: given, value: as is}`)
 		p.Env = append(p.Env, "ARGO_INCLUDE_SCRIPT_OUTPUT=true")
 		p.start(`mkdir -p v; printf 'a\n\n' > v/lines; : > v/empty; echo noise >&2; head -c 300000 /dev/zero | tr '\0' x; echo end`).endsCleanly(0, 0)
-		require.Equal(t, map[string]string{"lines": "a\n", "empty": "", "fallback": "plan b", "given": "as is"}, p.parameters())
+		require.Equal(t, map[string]string{"lines": "a\n", "empty": "", "fallback": "plan b", "nothing": "", "given": "as is"}, p.parameters())
 		require.Equal(t, strings.Repeat("x", 262144-3)+"end", *p.API.Result().Outputs.Result)
 		require.Contains(t, p.log(), "noise")
 	})
