@@ -25,7 +25,7 @@ import (
 	"github.com/meshwait/meshwait/pkg/retry"
 )
 
-const heapLimit = 112 << 20
+const heapLimit = 128 << 20
 
 // Flags are the command line's.
 type Flags struct {

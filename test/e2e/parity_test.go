@@ -44,17 +44,23 @@ var (
 	shellImage = regexp.MustCompile(`^(busybox|alpine|debian|ubuntu|argoproj/argosay)(:.*)?$`)
 	// unrunnable gives the reason for leaving out a workflow whose JSON matches.
 	unrunnable = map[string]*regexp.Regexp{
-		"it needs a host outside the cluster":     regexp.MustCompile(`"(url|repo|endpoint|addresses)":|"gcs":|\b(curl|apk|wget) |"dnsConfig"`),
+		"it needs a host outside the cluster":     regexp.MustCompile(`"(url|repo|endpoint|addresses)":|"gcs":|\b(curl|apk|wget) `),
 		"it waits for a person":                   regexp.MustCompile(`"suspend":\{\}`),
 		"it needs a node of another kind":         regexp.MustCompile(`"nodeSelector"`),
 		"it needs a database":                     regexp.MustCompile(`"database":true`),
 		"its result is random":                    regexp.MustCompile(`RANDOM|urandom`),
-		"it needs objects that are made by hand":  regexp.MustCompile(`"(secretKeyRef|persistentVolumeClaim|artifactRepositoryRef|semaphores?|clusterScope)"`),
+		"it needs objects that are made by hand":  regexp.MustCompile(`"(persistentVolumeClaim|artifactRepositoryRef|clusterScope)"`),
 		"it deletes itself or its pods":           regexp.MustCompile(`"(ttlStrategy|podGC|artifactGC)"`),
 		"it makes pods that are not its own":      regexp.MustCompile(`kind: (Workflow|Job|StatefulSet|TFJob)`),
 		"it only paces many long, identical pods": regexp.MustCompile(`sleep [2-9]\d|"parallelism".*sleep 10`),
 	}
 	leftOut = map[string]string{
+		"data-transformations":               "it makes a pod for every log in the bucket, and the stock executor fails on its key-only source",
+		"cron-backfill":                      "it makes workflows that are not its own",
+		"loops-sequence":                     "it makes two dozen identical pods",
+		"synchronization-tmpl-level":         "it only paces identical pods",
+		"synchronization-tmpl-level-legacy":  "it only paces identical pods",
+		"dag-task-level-timeout":             "its result depends on how quickly its pods start",
 		"forever":                            "it never ends",
 		"pod-spec-from-previous-step":        "it asks for more CPU than the node has",
 		"workflow-template/retry-with-steps": "its template needs Python",
@@ -86,7 +92,7 @@ func TestParity(t *testing.T) {
 			runs := []*run{submitTo(t, stock, world{}, wf.DeepCopy()), submitTo(t, meshwait, world{}, wf.DeepCopy()), submitTo(t, meshed, late, wf.DeepCopy())}
 			var results []map[string]string
 			for _, r := range runs {
-				r.patience = 10 * time.Minute
+				r.pollEvery = 1500 * time.Millisecond
 				results = append(results, r.completes().result())
 			}
 			require.NotEmpty(t, runs[0].Status.Nodes, "the controller refused it: %s", runs[0].Status.Message)
@@ -109,7 +115,10 @@ func swapImages(document []byte) (swapped []byte, foreign string) {
 // loadExamples returns each example workflow as JSON, and applies the templates and configmaps that they refer to.
 func loadExamples(t *testing.T, dir string) map[string][]byte {
 	workflows := map[string][]byte{}
-	var support []string
+	support := []string{
+		`{"apiVersion":"v1","kind":"ConfigMap","metadata":{"name":"my-config"},"data":{"workflow":"2","template":"2"}}`,
+		`{"apiVersion":"v1","kind":"Secret","metadata":{"name":"my-secret"},"stringData":{"mypassword":"example"}}`,
+	}
 	require.NoError(t, filepath.WalkDir(dir, func(path string, _ fs.DirEntry, err error) error {
 		name, isYAML := strings.CutSuffix(strings.TrimPrefix(path, dir+"/"), ".yaml")
 		if err != nil || !isYAML {

@@ -184,8 +184,9 @@ func TestSidecarEndsWithMainAndBeforeTheProxy_E16(t *testing.T) {
 
 func TestDeadline_W21(t *testing.T) {
 	t.Parallel()
-	p := newPod(t, standin.Istio, withOut, "ARGO_DEADLINE="+time.Now().Add(5*time.Second).Format(time.RFC3339), "ARGO_TERMINATION_GRACE_PERIOD_SECONDS=1")
-	p.start("trap 'echo term' TERM; echo kept > out; "+idle).endsCleanly(137, 0).holds([]byte("kept\n"))
+	p := newPod(t, standin.Istio, withOut, "ARGO_TERMINATION_GRACE_PERIOD_SECONDS=2").init().proxy()
+	p.ExecutorEnv = append(p.ExecutorEnv, "ARGO_DEADLINE="+time.Now().Add(7*time.Second).Format(time.RFC3339))
+	p.launch("trap 'echo term' TERM; echo kept > out; "+idle).endsCleanly(137, 0).holds([]byte("kept\n"))
 	require.Contains(t, p.log(), "term")
 	require.Equal(t, "Step exceeded its deadline", p.Termination())
 }

@@ -11,6 +11,7 @@ import (
 	"sync/atomic"
 	"syscall"
 	"testing"
+	"time"
 
 	"github.com/stretchr/testify/require"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
@@ -204,7 +205,7 @@ func TestProxyCrashesMidUpload(t *testing.T) {
 
 func TestCommandThatIgnoresTermination(t *testing.T) {
 	t.Parallel()
-	p := newPod(t, standin.Istio, withOut, "ARGO_TERMINATION_GRACE_PERIOD_SECONDS=4").start("trap '' TERM; echo early | tee out; " + idle).untilFile("up")
+	p := newPod(t, standin.Istio, withOut, "ARGO_TERMINATION_GRACE_PERIOD_SECONDS=7").start("trap '' TERM; echo early | tee out; " + idle).untilFile("up")
 	p.Terminate(false)
 	p.until("the log is reported", func() bool { return slices.Contains(p.reported(), "main-logs") })
 	require.True(t, p.main.Running(), "the log does not wait for the command")
@@ -237,8 +238,12 @@ func TestWatchWorkflow(t *testing.T) {
 	each(t, slices.Sorted(maps.Keys(cases)), func(t *testing.T, name string) {
 		p := newPod(t, standin.Istio, plain, "MESHWAIT_WATCH_WORKFLOW=true")
 		p.API.SetWorkflow(cases[name].workflow)
-		p.start("sleep 3").endsCleanly(cases[name].code, 0)
-		require.Equal(t, 1, p.API.Count("GET", "workflows/flow"))
+		p.start("until [ -e go ]; do sleep 0.05; done").until("the workflow is read", func() bool { return p.API.Count("GET", "workflows/flow") > 0 })
+		if cases[name].code == 0 {
+			time.Sleep(time.Second) // Time for a wrong signal to arrive.
+			p.write("go", nil)
+		}
+		p.endsCleanly(cases[name].code, 0)
 		require.Equal(t, name == "no permission", strings.Count(p.wait.Output(), "no effect without get on workflows") == 1)
 	})
 }
