@@ -23,6 +23,10 @@ func Init(ctx context.Context, flags Flags) error {
 		return err
 	}
 	defer p.store.Close()
+	// The kubelet made this directory as it took the pod on, before any image was pulled.
+	if info, err := os.Stat(p.fs.Path(podfs.RunDir)); err == nil {
+		p.plan.PodStarted = info.ModTime()
+	}
 	if err := p.installEmissary(); err != nil {
 		return fmt.Errorf("install the emissary: %w", err)
 	}

@@ -20,7 +20,6 @@ import (
 	"github.com/meshwait/meshwait/internal/template"
 	"github.com/meshwait/meshwait/pkg/artifacts"
 	"github.com/meshwait/meshwait/pkg/artifacts/archive"
-	"github.com/meshwait/meshwait/pkg/mesh"
 )
 
 // mostReads bounds the chase of an output that something keeps writing to.
@@ -173,7 +172,7 @@ func (s *saver) putContent(ctx context.Context, o output, item store.Item, openE
 			return pack(w)
 		}
 	}
-	if slices.ContainsFunc(s.sidecars.Known(), func(sidecar mesh.Sidecar) bool { return sidecar.Mesh && !sidecar.Native }) {
+	if s.sidecars.HasClassicMesh() {
 		o.Artifact = withKind(o.Artifact, item.Dir) // Only behind such a proxy may the next step have to defer it.
 	}
 	return s.put(ctx, o.index, o.Artifact, item)

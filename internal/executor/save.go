@@ -10,7 +10,6 @@ import (
 	"slices"
 	"strings"
 	"sync"
-	"time"
 
 	wfv1 "github.com/argoproj/argo-workflows/v3/pkg/apis/workflow/v1alpha1"
 	"github.com/sirupsen/logrus"
@@ -23,11 +22,7 @@ import (
 	"github.com/meshwait/meshwait/pkg/artifacts/archive"
 )
 
-const (
-	maxResult = 256 << 10
-	// rescueAfter is well inside the five seconds that Istio drains for.
-	rescueAfter = 1500 * time.Millisecond
-)
+const maxResult = 256 << 10
 
 // saver stores a step's logs and outputs, and reports each as it is stored.
 type saver struct {
@@ -52,26 +47,10 @@ func newSaver(p *pod, mains *mains, report *taskresult.Reporter) *saver {
 	return s
 }
 
-// rescueOn waits for the commands to end. If they outlive a SIGTERM, it saves meanwhile what can be had without them,
-// since the proxy and this container may be gone before they are.
-func (s *saver) rescueOn(terminated context.Context) {
-	select {
-	case <-terminated.Done():
-	case <-s.mains.ended.Done():
-	}
-	if s.mains.outlast(rescueAfter) {
-		logrus.Info("the pod is ending and its command is not, so saving what there is")
-		if err := s.save(s.mains.ended, true); err != nil {
-			logrus.Debugf("early save: %v", err)
-		}
-	}
-	<-s.mains.ended.Done()
-}
-
 // save goes from the small to the large, because there may be only seconds. One failure does not stop the rest.
 func (s *saver) save(ctx context.Context, early bool) error {
 	valuesErr := s.readValues()
-	logsErr := s.each(len(s.template.Mains()), func(i int) error { return s.saveLog(ctx, i) })
+	logsErr := s.saveLogs(ctx)
 	artifactsErr := s.each(len(s.outputs.Artifacts), func(i int) error {
 		if early && !s.mirrored(s.outputs.Artifacts[i].Path) {
 			return nil // The emissary hands it over only once.
@@ -183,6 +162,10 @@ func (s *saver) readParameter(from wfv1.ValueFrom) (string, error) {
 		return "", errNoSuchFile
 	}
 	return string(data), err
+}
+
+func (s *saver) saveLogs(ctx context.Context) error {
+	return s.each(len(s.template.Mains()), func(i int) error { return s.saveLog(ctx, i) })
 }
 
 func (s *saver) saveLog(ctx context.Context, i int) error {

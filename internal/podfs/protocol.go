@@ -30,6 +30,8 @@ type Plan struct {
 	Native []mesh.Sidecar
 	// Deferred names the inputs that wait must load.
 	Deferred []string
+	// PodStarted is about when the kubelet started the clock of the pod's deadline.
+	PodStarted time.Time
 	// Closing is the finalised task result, for an emissary that outlives wait.
 	Closing json.RawMessage `json:",omitempty"`
 }

@@ -88,6 +88,11 @@ func (s *Set) Known() []mesh.Sidecar {
 	return slices.Clone(s.known)
 }
 
+// HasClassicMesh reports whether the pod's traffic depends on a proxy that Kubernetes does not start first and stop last.
+func (s *Set) HasClassicMesh() bool {
+	return slices.ContainsFunc(s.Known(), func(sidecar mesh.Sidecar) bool { return sidecar.Mesh && !sidecar.Native })
+}
+
 // Includes reports whether a container is one of the sidecars that the step waits for.
 func (s *Set) Includes(container string) bool {
 	return slices.ContainsFunc(s.Known(), named(container))

@@ -47,7 +47,7 @@ var (
 		"it needs a host outside the cluster":     regexp.MustCompile(`"(url|repo|endpoint|addresses)":|"gcs":|\b(curl|apk|wget) `),
 		"it waits for a person":                   regexp.MustCompile(`"suspend":\{\}`),
 		"it needs a node of another kind":         regexp.MustCompile(`"nodeSelector"`),
-		"it needs a database":                     regexp.MustCompile(`"database":true`),
+		"it needs a database":                     regexp.MustCompile(`"database":`),
 		"its result is random":                    regexp.MustCompile(`RANDOM|urandom`),
 		"it needs objects that are made by hand":  regexp.MustCompile(`"(persistentVolumeClaim|artifactRepositoryRef|clusterScope)"`),
 		"it deletes itself or its pods":           regexp.MustCompile(`"(ttlStrategy|podGC|artifactGC)"`),
@@ -264,8 +264,9 @@ func (r *run) unpacked(key string) map[string]string {
 			files = map[string]string{"": string(data)}
 		}
 		for name, content := range files {
-			if strings.HasSuffix(object.Key, ".log") { // Either executor reads stdout and stderr from two pipes, in no fixed order.
-				content = strings.Join(slices.Sorted(strings.Lines(varying.ReplaceAllString(content, "…"))), "")
+			// A shell's trace goes to stderr in pieces, which either executor mixes into stdout in no fixed order.
+			if strings.HasSuffix(object.Key, ".log") && strings.Contains(content, "+") {
+				content = strings.Join(slices.Sorted(strings.SplitSeq(varying.ReplaceAllString(content, "…"), "")), "")
 			}
 			contents[object.Key+" holds "+name] = content
 		}

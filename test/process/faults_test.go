@@ -213,6 +213,17 @@ func TestCommandThatIgnoresTermination(t *testing.T) {
 	p.endsCleanly(137, 0).holds([]byte("early\n"))
 }
 
+func TestLogIsSavedAheadOfThePodsDeadline(t *testing.T) {
+	t.Parallel()
+	p := newPod(t, standin.Linkerd, plain+"\nactiveDeadlineSeconds: 6").start("echo so far; " + idle)
+	p.until("the log is reported", func() bool { return slices.Contains(p.reported(), "main-logs") && p.log() != "" })
+	p.Terminate(true) // Linkerd takes no new connection from here on.
+	require.Equal(t, 143, p.main.Wait())
+	require.NotEqual(t, rig.Hung, p.wait.Wait())
+	require.Equal(t, "so far\n", p.log())
+	require.Equal(t, []string{"main-logs"}, p.reported())
+}
+
 func TestLogIsReportedWhileOutputsUpload(t *testing.T) {
 	t.Parallel()
 	p := newPod(t, noMesh, withOut)
