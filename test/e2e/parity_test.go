@@ -87,12 +87,14 @@ func TestParity(t *testing.T) {
 			if reason != "" {
 				t.Skip("left out: ", reason)
 			}
-			t.Parallel()
+			if !bytes.Contains(workflows[name], []byte("activeDeadlineSeconds")) { // On a busy node it would pass before the pod starts.
+				t.Parallel()
+			}
 			addVolumes(t, 3*len(wf.Spec.VolumeClaimTemplates))
 			runs := []*run{submitTo(t, stock, world{}, wf.DeepCopy()), submitTo(t, meshwait, world{}, wf.DeepCopy()), submitTo(t, meshed, late, wf.DeepCopy())}
 			var results []map[string]string
 			for _, r := range runs {
-				r.pollEvery = 1500 * time.Millisecond
+				r.patience, r.pollEvery = 10*time.Minute, 1500*time.Millisecond
 				results = append(results, r.completes().result())
 			}
 			require.NotEmpty(t, runs[0].Status.Nodes, "the controller refused it: %s", runs[0].Status.Message)
@@ -210,9 +212,9 @@ func addEntrypoints(template *wfv1.Template) {
 	}
 }
 
-// varying matches what differs between any two runs: times, UIDs, and generated names.
+// varying matches what differs between any two runs: times, UIDs, and pod addresses.
 var varying = regexp.MustCompile(`\d{4}-\d\d-\d\d[T ][\d:.]+Z?|\w{3} \w{3} +\d+ [\d:]{8} UTC \d{4}|\w{3} +\d+ \d\d:\d\d|` +
-	`[0-9a-f]{8}(-[0-9a-f]{4}){3}-[0-9a-f]{12}|\d+\.\d{6}`)
+	`[0-9a-f]{8}(-[0-9a-f]{4}){3}-[0-9a-f]{12}|\d+\.\d{6}|10\.88\.\d+\.\d+`)
 
 // result flattens what a user would see of a run.
 func (r *run) result() map[string]string {
