@@ -77,7 +77,10 @@ func (s *search) searching() bool { return !s.NoProbe && !mesh.HasMesh(s.Sidecar
 // look describes the first thing that is not ready, or returns "".
 func (s *search) look(ctx context.Context) string {
 	if s.searching() {
-		// Dial first: a proxy that starts between the two looks is then caught by the second.
+		s.Sidecars = mesh.Merge(s.Sidecars, s.Pod.Probe(ctx))
+	}
+	if s.searching() {
+		// With a probe on each side of the dial, a proxy that starts or exits meanwhile cannot pass for no mesh.
 		cutoff := mesh.Cutoff(ctx, s.API, s.Store)
 		s.Sidecars = mesh.Merge(s.Sidecars, s.Pod.Probe(ctx))
 		if cutoff != "" && s.searching() {

@@ -78,7 +78,7 @@ func (c *chaos) plan(t *testing.T) {
 inputs: {artifacts: [{name: in, path: $FS/in, s3: {key: in}}]}
 outputs:
   parameters: [{name: p, valueFrom: {path: $FS/v/p}}]
-  artifacts: [{name: out, path: $FS/v/out, archive: {`+c.strategy+`: {}}}]`, "MESHWAIT_STALL_TIMEOUT=1s")
+  artifacts: [{name: out, path: $FS/v/out, archive: {`+c.strategy+`: {}}}]`, "MESHWAIT_STALL_TIMEOUT=1s", "MESHWAIT_RETRY_TIMEOUT=30s")
 	c.files = map[string]string{}
 	for i := range 1 + c.rng.IntN(6) {
 		size := c.rng.IntN(1 << c.rng.IntN(21))
