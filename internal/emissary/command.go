@@ -8,6 +8,7 @@ import (
 
 	"github.com/spf13/pflag"
 
+	"github.com/meshwait/meshwait/internal/child"
 	"github.com/meshwait/meshwait/internal/cli"
 	"github.com/meshwait/meshwait/internal/config"
 )
@@ -26,9 +27,16 @@ func Command(args []string) error {
 	}
 	_ = logging.Apply() // The init container has refused bad flags already, and here a log level is not worth a step.
 	cli.LimitMemory(heapLimit)
+	syscall.Umask(0) // Each container may run as another user.
+	if flags.NArg() == 0 {
+		return errors.New("usage: emissary -- COMMAND [ARG...]")
+	}
 	argo, _ := config.ReadArgo() // Only the deadline can be wrong, and that is wait's to enforce.
 	if argo.Container == "" {
-		return errors.New("ARGO_CONTAINER_NAME is not set: the emissary runs only in a pod made by the workflow controller")
+		// The controller wraps a container that a podSpecPatch adds, but does not name it. It may be the proxy, so it is not gated.
+		command := child.NewSupervisor()
+		child.Catch(command.Signal)
+		return runOnce(command, flags.Args())
 	}
 	return Run(argo, flags.Args())
 }

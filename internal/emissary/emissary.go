@@ -4,7 +4,6 @@ package emissary
 import (
 	"cmp"
 	"context"
-	"errors"
 	"slices"
 	"syscall"
 	"time"
@@ -45,7 +44,6 @@ type emissary struct {
 
 // Run runs argv in this container. The error is a cli.Exit with the code that the container must end with.
 func Run(argo config.Argo, argv []string) error {
-	syscall.Umask(0) // Each container may run as another user.
 	fs := podfs.FS{Root: argo.Root}
 	e := &emissary{argo: argo, fs: fs, self: fs.Container(argo.Container), command: child.NewSupervisor(), faults: podfs.Faults{}}
 	e.listen()
@@ -124,9 +122,6 @@ func (e *emissary) isMain() bool { return slices.Contains(e.template.Mains(), e.
 
 // execute returns an error only if the command never ran.
 func (e *emissary) execute(argv []string) (int, error) {
-	if len(argv) == 0 {
-		return 0, errors.New("no command follows --")
-	}
 	args, err := e.arguments(argv[1:])
 	if err != nil {
 		return 0, err

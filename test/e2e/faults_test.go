@@ -171,7 +171,9 @@ func TestStopWithNoExecSparesTheExitHandler(t *testing.T) {
 	watch := "\n  " + executorEnv("MESHWAIT_WATCH_WORKFLOW", "true")
 	s := sleeper(t, world{NoExec: true}, admin+"onExit: handler\n", watch+producer("handler", 1000, "sleep 3", "")+watch)
 	s.shutDown(wfv1.ShutdownStrategyStop)
-	require.Equal(t, wfv1.NodeSucceeded, s.ends(wfv1.WorkflowFailed).step("handler").intact().node.Phase)
+	// The workflow's own phase is Failed or Error, by a race inside the controller.
+	require.Equal(t, wfv1.NodeSucceeded, s.completes().step("handler").intact().node.Phase)
+	require.EqualValues(t, 143, s.status("main").State.Terminated.ExitCode)
 }
 
 func TestDeathByDeadline(t *testing.T) {

@@ -76,7 +76,7 @@ func TestSidecarsMeshIsStoppedLast(t *testing.T) {
 	if err != nil {
 		t.Skip("cloud-sql-proxy is not installed; run test/cluster/emulators.sh")
 	}
-	// Both are patched in, so they do not run under the emissary; and with no exec, only their hooks can end them.
+	// Both are patched in, so their emissaries do not end them; and with no exec, only their hooks can end them.
 	s := submit(t, world{Mesh: standin.Mesh{Flavour: standin.Istio, Delay: 2 * time.Second}, NoExec: true}, "templates:"+
 		producer("main", megabyte, "wget -qO- http://127.0.0.1:9090/startup http://127.0.0.1:3500/v1.0/healthz/outbound", "")+`
   metadata: {annotations: {meshwait.io/sidecars: "cloud-sql-proxy, dapr"}}

@@ -182,6 +182,11 @@ func TestSidecarEndsWithMainAndBeforeTheProxy_E16(t *testing.T) {
 	require.True(t, ended.ModTime().Before(p.Timeline()[p.Position(proxyQuit)].At))
 }
 
+func TestContainerAddedByAPatchJustRuns(t *testing.T) {
+	t.Parallel()
+	require.Equal(t, 9, newPod(t, standin.Istio, plain).init().Shell("", "exit 9").Wait())
+}
+
 func TestDeadline_W21(t *testing.T) {
 	t.Parallel()
 	p := newPod(t, standin.Istio, withOut, "ARGO_TERMINATION_GRACE_PERIOD_SECONDS=2").init().proxy()
