@@ -54,4 +54,4 @@ if [ -z "${E2E_KEEP:-}" ] || ! ./cluster.sh run true 2>/dev/null; then
 fi
 mesh_images
 ./cluster.sh run ctr -n k8s.io images import "$dist/meshwait-amd64.tar" >/dev/null
-./cluster.sh run env -C "$PWD/../e2e" "$dist/e2e.test" -test.v -test.parallel 8 -test.timeout 60m "$@"
+./cluster.sh run env -C "$PWD/../e2e" "$dist/e2e.test" -test.v -test.parallel 6 -test.timeout 60m "$@"

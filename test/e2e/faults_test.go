@@ -118,11 +118,11 @@ func TestDeathOfWait(t *testing.T) {
 func TestDeathOfWaitBeforeItStarts(t *testing.T) {
 	t.Parallel()
 	s := submit(t, world{Mesh: istio}, "podSpecPatch: '{containers: [{name: wait, command: [/absent]}]}'\ntemplates:"+producer("main", 1000, networkCall, "")).
-		ends(wfv1.WorkflowError).step("main")
+		nudge().ends(wfv1.WorkflowError).step("main")
 	require.Zero(t, s.status("main").State.Terminated.ExitCode)
 }
 
-// nudge makes the controller look again once the node has ended. With no network the task result stays open, and the 3.7
+// nudge makes the controller look again once the node has ended. With no network or no wait the task result stays open, and the 3.7
 // controller gives up on it only at its next look, which nothing may bring about until its resync.
 func (r *run) nudge() *run {
 	r.until("the node ends", func() bool { return r.step("main").node.Phase.FailedOrError() })
