@@ -216,16 +216,16 @@ func storedSize(b *testing.B, bucket, key string) (size int64) {
 	return size
 }
 
-// runPeer gives rclone as many requests in flight as meshwait takes, and spares it every check that it can skip.
+// runPeer gives rclone as many requests in flight as meshwait takes, and spares it its whole-file checksums.
 func (w workload) runPeer(b *testing.B, source, digest string) (s sample) {
 	const setUp = `export RCLONE_CONFIG=/dev/null RCLONE_S3_PROVIDER=Minio RCLONE_S3_ENDPOINT=http://` + nodeIP + `:9000 RCLONE_S3_ACCESS_KEY_ID=labuser \
-RCLONE_S3_SECRET_ACCESS_KEY=labpassword RCLONE_S3_NO_CHECK_BUCKET=true RCLONE_S3_NO_HEAD=true RCLONE_S3_DISABLE_CHECKSUM=true RCLONE_S3_CHUNK_SIZE=16M \
-RCLONE_S3_UPLOAD_CONCURRENCY=6 RCLONE_TRANSFERS=48 RCLONE_NO_CHECK_DEST=true RCLONE_USE_SERVER_MODTIME=true RCLONE_IGNORE_CHECKSUM=true RCLONE_IGNORE_SIZE=true
-unset AWS_CA_BUNDLE; key=:s3:` + meshed + `/rclone
+RCLONE_S3_SECRET_ACCESS_KEY=labpassword RCLONE_S3_NO_CHECK_BUCKET=true RCLONE_S3_DISABLE_CHECKSUM=true RCLONE_S3_CHUNK_SIZE=16M \
+RCLONE_S3_UPLOAD_CONCURRENCY=6 RCLONE_TRANSFERS=48 RCLONE_NO_CHECK_DEST=true RCLONE_IGNORE_CHECKSUM=true
+unset AWS_CA_BUNDLE; key=:s3:` + meshed + `/rclone/out
 `
 	save, load := `tar -C "${1%/*}" -c "${1##*/}" | pigz | rclone rcat $key`, `mkdir "$1"; rclone cat $key | pigz -d | tar -C "$1" -x`
 	if w.none {
-		save, load = `rclone copyto "$1" $key`, `rclone copyto $key "$1"`
+		save, load = `rclone copyto "$1" $key`, `rclone copyto --use-server-modtime $key "$1"`
 	}
 	timed := func(script, path string) time.Duration {
 		start := time.Now()
