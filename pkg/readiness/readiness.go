@@ -80,7 +80,7 @@ func (s *search) look(ctx context.Context) string {
 		s.Sidecars = mesh.Merge(s.Sidecars, s.Pod.Probe(ctx))
 	}
 	if s.searching() {
-		// With a probe on each side of the dial, a proxy that starts or exits meanwhile cannot pass for no mesh.
+		// With a probe on each side of the dial, only a proxy that both starts and exits between them passes for no mesh.
 		cutoff := mesh.Cutoff(ctx, s.API, s.Store)
 		s.Sidecars = mesh.Merge(s.Sidecars, s.Pod.Probe(ctx))
 		if cutoff != "" && s.searching() {
